@@ -1,0 +1,231 @@
+// Vector types and the few primitives that need intrinsics. Every kernel is written once on top of
+// these, and the build compiles it once per instruction set.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "kernels.h"
+
+namespace segtool {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+template <class E, int N>
+struct VecOf {
+  typedef E type __attribute__((vector_size(N * sizeof(E))));
+};
+template <class E, int N>
+using Vec = typename VecOf<E, N>::type;
+template <class V>
+using Element = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+template <class V>
+constexpr int kCount = sizeof(V) / sizeof(Element<V>);
+
+constexpr int kLanes = kVectorBytes / sizeof(float);
+using Floats = Vec<float, kLanes>;
+using Ints = Vec<int32_t, kLanes>;
+using Words = Vec<uint32_t, kLanes>;
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+// Calls f(0) ... f(N - 1) with constants, so that arrays indexed by them stay in registers.
+template <int N, class F>
+[[gnu::always_inline]] inline void unroll(F&& f) {
+  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    (f(std::integral_constant<int, I>{}), ...);
+  }(std::make_integer_sequence<int, N>{});
+}
+
+template <class V>
+inline V splat(Element<V> x) {
+  return x - V{};  // Unlike an addition, this keeps -0 and so compiles to a bare broadcast.
+}
+
+template <class V>
+inline V lane_numbers() {
+  return []<int... I>(std::integer_sequence<int, I...>) {
+    return V{I...};
+  }(std::make_integer_sequence<int, kCount<V>>{});
+}
+
+template <class V>
+inline V lane_min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+inline V lane_max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V = Floats>
+inline V load(const void* p) {
+  V v;
+  std::memcpy(&v, p, sizeof v);
+  return v;
+}
+
+template <class V>
+inline void store(void* p, V v) {
+  std::memcpy(p, &v, sizeof v);
+}
+
+// Reads lanes [lo, hi) only, clamped to the vector; the others keep `fill`.
+template <class V = Floats>
+inline V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
+  constexpr Index size = sizeof(Element<V>);
+  lo = std::clamp<Index>(lo, 0, kCount<V>) * size;
+  hi = std::clamp<Index>(hi, 0, kCount<V>) * size;
+#if defined(__AVX512F__)
+  const uint64_t mask = _bzhi_u64(~0ull, hi) & ~_bzhi_u64(~0ull, lo);
+  if constexpr (sizeof(V) == 64) return (V)_mm512_mask_loadu_epi8((__m512i)fill, mask, p);
+  if constexpr (sizeof(V) == 32) return (V)_mm256_mask_loadu_epi8((__m256i)fill, mask, p);
+  if constexpr (sizeof(V) == 16) return (V)_mm_mask_loadu_epi8((__m128i)fill, mask, p);
+#endif
+  if (hi - lo == sizeof(V)) return load<V>(p);
+  if (lo < hi) std::memcpy((char*)&fill + lo, (const char*)p + lo, hi - lo);
+  return fill;
+}
+
+// Writes the first `count` lanes only, clamped to the vector.
+template <class V>
+inline void store_part(void* p, V v, Index count) {
+  const Index bytes = std::clamp<Index>(count, 0, kCount<V>) * sizeof(Element<V>);
+#if defined(__AVX512F__)
+  const uint64_t mask = _bzhi_u64(~0ull, bytes);
+  if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi8(p, mask, (__m512i)v);
+  if constexpr (sizeof(V) == 32) return _mm256_mask_storeu_epi8(p, mask, (__m256i)v);
+  if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(p, mask, (__m128i)v);
+#endif
+  if (bytes == sizeof(V)) return store(p, v);
+  std::memcpy(p, &v, bytes);
+}
+
+// Up to a vector of floats: the channels that are left at the end of a pixel, then zeros.
+inline Floats load_first(const float* p, Index count) {
+  return count >= kLanes ? load(p) : load_part(p, 0, count);
+}
+
+inline void store_first(float* p, Floats v, Index count) {
+  count >= kLanes ? store(p, v) : store_part(p, v, count);
+}
+
+// Changes the width of integer lanes. GCC splits the generic form into halves, hence the
+// intrinsics.
+template <class E, class V>
+inline Vec<E, kCount<V>> resize_lanes(V v) {
+  using To = Vec<E, kCount<V>>;
+#if defined(__AVX2__)
+  constexpr int from = kCount<V> == kLanes ? sizeof(Element<V>) : 0, to = sizeof(E);
+#endif
+#if defined(__AVX512F__)
+  if constexpr (from == 1 && to == 4) return (To)_mm512_maskz_cvtepu8_epi32(-1, (__m128i)v);
+  if constexpr (from == 2 && to == 4) return (To)_mm512_maskz_cvtepu16_epi32(-1, (__m256i)v);
+  if constexpr (from == 4 && to == 1) return (To)_mm512_maskz_cvtepi32_epi8(-1, (__m512i)v);
+  if constexpr (from == 4 && to == 2) return (To)_mm512_maskz_cvtepi32_epi16(-1, (__m512i)v);
+#elif defined(__AVX2__)
+  if constexpr (from == 1 && to == 4)
+    return (To)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)v));
+  if constexpr (from == 2 && to == 4) return (To)_mm256_cvtepu16_epi32((__m128i)v);
+  if constexpr (from == 4 && to < 4) {
+    const __m128i words = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                           _mm256_extracti128_si256((__m256i)v, 1));
+    if constexpr (to == 2) return (To)words;
+    else return (To)_mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+  }
+#endif
+  return __builtin_convertvector(v, To);
+}
+
+// Every second lane of a then b, starting from lane Phase.
+template <int Phase, class V>
+inline V unzip(V a, V b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return __builtin_shufflevector(a, b, (2 * I + Phase)...);
+  }(std::make_integer_sequence<int, kCount<V>>{});
+}
+
+// The first or second half of a0, b0, a1, b1, ...
+template <int Half, class V>
+inline V zip(V a, V b) {
+  constexpr int n = kCount<V>;
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return __builtin_shufflevector(a, b, (Half * n / 2 + I / 2 + I % 2 * n)...);
+  }(std::make_integer_sequence<int, n>{});
+}
+
+inline void transpose(Floats (&rows)[kLanes]) {
+  unroll<std::countr_zero(unsigned{kLanes})>([&](auto) {
+    Floats next[kLanes];
+    unroll<kLanes / 2>([&](auto i) {
+      next[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
+      next[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+    });
+    unroll<kLanes>([&](auto i) { rows[i] = next[i]; });
+  });
+}
+
+// The sum of each vector's lanes.
+inline Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
+  const auto fold = [](Floats x, Floats y) { return zip<0>(x, y) + zip<1>(x, y); };
+  const Floats all = fold(fold(a, c), fold(b, d));
+  Vec<float, 4> sums = __builtin_shufflevector(all, all, 0, 1, 2, 3);
+  unroll<kLanes / 4 - 1>([&](auto i) {
+    constexpr int at = 4 * i + 4;
+    sums += __builtin_shufflevector(all, all, at, at + 1, at + 2, at + 3);
+  });
+  return sums;
+}
+
+// Appends the lanes of `tags` and `values` where `key` equals `wanted`, and returns how many.
+// A whole vector is written, so both lists need that much room.
+inline int compress(Ints key, int wanted, Ints tags, Floats values, int32_t* tag_list,
+                    float* value_list) {
+#if defined(__AVX512F__)
+  const __mmask16 keep = _mm512_cmpeq_epi32_mask((__m512i)key, _mm512_set1_epi32(wanted));
+  store(tag_list, _mm512_maskz_compress_epi32(keep, (__m512i)tags));
+  store(value_list, _mm512_maskz_compress_ps(keep, values));
+  return std::popcount(keep);
+#elif defined(__AVX2__)
+  static constexpr auto orders = [] {
+    std::array<uint64_t, 256> table{};
+    for (int mask = 0; mask < 256; ++mask)
+      for (int lane = 7; lane >= 0; --lane)
+        if (mask >> lane & 1) table[mask] = table[mask] << 8 | lane;
+    return table;
+  }();
+  const unsigned keep = _mm256_movemask_ps((__m256)(key == wanted));
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(orders[keep]));
+  store(tag_list, _mm256_permutevar8x32_epi32((__m256i)tags, order));
+  store(value_list, _mm256_permutevar8x32_ps(values, order));
+  return std::popcount(keep);
+#else
+  int count = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    tag_list[count] = tags[lane];
+    value_list[count] = values[lane];
+    count += key[lane] == wanted;
+  }
+  return count;
+#endif
+}
+
+}  // namespace segtool

@@ -1,0 +1,81 @@
+// Packed switches. A line is the pooled tensor's innermost dimension and starts on a byte. Switch i
+// of a line takes 2 bits (from bit 2 * (i % 4) of byte i / 4), a byte or an int32.
+// Kernels compare switches and never address by them, so a damaged one cannot reach other memory.
+#pragma once
+
+#include "simd.h"
+
+namespace segtool {
+
+constexpr int switch_bits(Index window) { return window <= 4 ? 2 : window <= 256 ? 8 : 32; }
+constexpr Index line_bytes(Index length, int bits) { return (length * bits + 7) >> 3; }
+
+// Matches no position of any window, shifted or not.
+constexpr int kNoSwitch = INT32_MIN / 2;
+
+// A vector's worth of 2-bit switches, or the `count` that are left, as one word.
+template <int Lanes>
+inline uint32_t load_switch_word(const uint8_t* p, Index count) {
+  uint32_t word = 0;
+  if (count >= Lanes) std::memcpy(&word, p, Lanes / 4);
+  else
+    for (Index i = 0; 4 * i < count; ++i) word |= uint32_t{p[i]} << 8 * i;
+  return word;
+}
+
+// Lanes [lo, hi) of the switches from `start` on; the others are kNoSwitch.
+template <class Codes, bool Edge>
+inline Codes load_switches(const uint8_t* line, int bits, Index start, Index lo, Index hi) {
+  constexpr int n = kCount<Codes>;
+  using Code = Element<Codes>;
+  const Codes lane = lane_numbers<Codes>();
+  lo = Edge ? std::clamp<Index>(lo, 0, n) : 0;
+  hi = Edge ? std::clamp<Index>(hi, 0, n) : n;
+  Codes codes{};
+  if (bits == 8) {
+    using Bytes = Vec<uint8_t, n>;
+    codes = resize_lanes<Code>(load_part<Bytes>(line + start, lo, hi));
+  } else if (bits == 32) {
+    codes = resize_lanes<Code>(load_part<Vec<int32_t, n>>(line + 4 * start, lo, hi));
+  } else if (n >= 4 && lo == 0 && start % 4 == 0) {
+    codes = splat<Codes>(load_switch_word<n>(line + (start >> 2), hi)) >> 2 * lane & 3;
+  } else {
+    for (Index i = lo; i < hi; ++i) codes[i] = line[(start + i) / 4] >> (start + i) % 4 * 2 & 3;
+  }
+  if constexpr (Edge) {
+    codes = lane >= Code(lo) ? codes : kNoSwitch;
+    codes = lane < Code(hi) ? codes : kNoSwitch;
+  }
+  return codes;
+}
+
+// Writes the first `count` lanes. `start` is a multiple of the vector's length.
+template <bool Edge, class Codes>
+inline void store_switches(uint8_t* line, int bits, Index start, Codes codes, Index count) {
+  constexpr int n = kCount<Codes>;
+  count = Edge ? std::min<Index>(count, n) : n;
+  if (bits == 8) return store_part(line + start, resize_lanes<uint8_t>(codes), count);
+  if (bits == 32) return store_part(line + 4 * start, resize_lanes<int32_t>(codes), count);
+  if constexpr (n < 4) {
+    if (start % 4 == 0) line[start / 4] = 0;
+    for (Index i = 0; i < count; ++i) line[start / 4] |= codes[i] << (start + i) % 4 * 2;
+  } else {
+    if constexpr (Edge) codes = lane_numbers<Codes>() < Element<Codes>(count) ? codes : 0;
+    const auto bytes = resize_lanes<uint8_t>(codes);
+    uint32_t word = 0;
+#if defined(__AVX512F__)
+    unroll<n / 8>([&](auto i) {
+      word |= _pext_u64(((Vec<uint64_t, n / 8>)bytes)[int{i}], 0x0303030303030303) << 16 * i;
+    });
+#else
+    // The product gathers four switches in its top byte. (AMD's pext was slow before AVX-512.)
+    unroll<n / 4>(
+        [&](auto i) { word |= ((Vec<uint32_t, n / 4>)bytes)[int{i}] * 0x01041040 >> 24 << 8 * i; });
+#endif
+    if (count == n) std::memcpy(line + (start >> 2), &word, n / 4);
+    else
+      for (Index i = 0; 4 * i < count; ++i) line[start / 4 + i] = word >> 8 * i;
+  }
+}
+
+}  // namespace segtool

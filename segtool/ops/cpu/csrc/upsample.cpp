@@ -1,0 +1,21 @@
+// Nearest upsampling: its blocks are pooling windows whose stride equals their size.
+#include "windows.h"
+
+namespace segtool {
+
+void upsample(Pooling g, Address small, Address big) {
+  for_each_site(g, Walk::cells, [=](const auto& site) {
+    site.template fill_cell<false>(
+        big, [&](auto, const auto& block, auto) { return block.read(small); });
+  });
+}
+
+void upsample_backward(Pooling g, Address big, Address small) {
+  for_each_site(g, Walk::windows, [=]<class S>(const S& site) {
+    typename S::Reals sum{};
+    site.for_each_tap(big, 0, [&](auto value, auto) { sum += value; });
+    site.write(small, S::Type::round(sum));
+  });
+}
+
+}  // namespace segtool
