@@ -39,5 +39,3 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2 ${avx2})
   add_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
-
-install(DIRECTORY configs/ DESTINATION segtool/model/presets FILES_MATCHING PATTERN "*.toml")

@@ -1,0 +1,25 @@
+"""SegNet-style encoder-decoders on fast pooling kernels.
+
+The names below load on first use, so that the command line starts without torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from segtool import nn, ops
+    from segtool.bench.layers import profile_layers
+    from segtool.model.file import load
+    from segtool.model.network import build_model
+
+__all__ = ["build_model", "load", "nn", "ops", "profile_layers"]
+
+_HOMES = {"build_model": "model.network", "load": "model.file", "profile_layers": "bench.layers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"segtool.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"segtool.{name}")
+    raise AttributeError(f"module 'segtool' has no attribute {name!r}")

@@ -24,4 +24,43 @@ void avg_pool_backward(Pooling g, Address small, Address big, bool count_padding
 void upsample(Pooling g, Address small, Address big);
 void upsample_backward(Pooling g, Address big, Address small);
 
+// Everything below is float32 and channels_last, and pools 2x2 windows with stride 2, rounding up.
+
+// A convolution with stride 1 that keeps the size. Its filter is (outputs, inputs, kernel, kernel);
+// if `transposed`, it is (inputs, outputs, kernel, kernel) and flipped, as an input gradient needs.
+struct Conv {
+  Index threads, batch, height, width, inputs, outputs, kernel, transposed;
+};
+
+// What becomes of a result: `bias` and `skip` are added, then ReLU, then pooling if there is room
+// for `switches`.
+struct Finish {
+  Address bias, skip;
+  Index relu;
+  Address out, switches;
+};
+
+struct Image {
+  Index threads, batch, height, width, channels;
+};
+
+// The input of these two is the unpooling of `values`. If `rectified`, zero values get no gradient.
+void sparse_conv(Conv c, Address values, Address switches, Address filter, Finish finish);
+void sparse_conv_backward(Conv c, Address values, Address switches, Address filter, Address grad,
+                          Address grad_values, Address grad_filter, bool rectified);
+
+void winograd_conv(Conv c, Address x, Address filter, Finish finish);
+void winograd_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
+void few_inputs_conv(Conv c, Address x, Address filter, Finish finish);
+void few_inputs_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
+void few_outputs_conv(Conv c, Address x, Address filter, Finish finish);
+
+void scale_and_finish(Image image, Address x, Address scale, Finish finish);
+void gate_and_sum(Image image, Address grad, Address out, Address gated, Address sums);
+void channel_moments(Image image, Address x, Address mean, Address variance);
+// `stats` is (4, channels): scale, shift, mean and inverse deviation. `sums` is (2, channels) and
+// receives the gradients of the bias and the weight.
+void batch_norm_backward(Image image, Address x, Address stats, Address grad, Address switches,
+                         bool relu, Address grad_x, Address sums);
+
 }  // namespace segtool

@@ -50,4 +50,15 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(avg_pool_backward);
   SEGTOOL_BIND(upsample);
   SEGTOOL_BIND(upsample_backward);
+  SEGTOOL_BIND(sparse_conv);
+  SEGTOOL_BIND(sparse_conv_backward);
+  SEGTOOL_BIND(winograd_conv);
+  SEGTOOL_BIND(winograd_filter_grad);
+  SEGTOOL_BIND(few_inputs_conv);
+  SEGTOOL_BIND(few_inputs_filter_grad);
+  SEGTOOL_BIND(few_outputs_conv);
+  SEGTOOL_BIND(scale_and_finish);
+  SEGTOOL_BIND(gate_and_sum);
+  SEGTOOL_BIND(channel_moments);
+  SEGTOOL_BIND(batch_norm_backward);
 }

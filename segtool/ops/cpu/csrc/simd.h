@@ -99,6 +99,11 @@ inline V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
   if constexpr (sizeof(V) == 64) return (V)_mm512_mask_loadu_epi8((__m512i)fill, mask, p);
   if constexpr (sizeof(V) == 32) return (V)_mm256_mask_loadu_epi8((__m256i)fill, mask, p);
   if constexpr (sizeof(V) == 16) return (V)_mm_mask_loadu_epi8((__m128i)fill, mask, p);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<V, Floats>) {
+    const Ints at = lane_numbers<Ints>() * 4, mask = (at >= int(lo)) & (at < int(hi));
+    return mask ? _mm256_maskload_ps((const float*)p, (__m256i)mask) : fill;
+  }
 #endif
   if (hi - lo == sizeof(V)) return load<V>(p);
   if (lo < hi) std::memcpy((char*)&fill + lo, (const char*)p + lo, hi - lo);
@@ -114,6 +119,9 @@ inline void store_part(void* p, V v, Index count) {
   if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi8(p, mask, (__m512i)v);
   if constexpr (sizeof(V) == 32) return _mm256_mask_storeu_epi8(p, mask, (__m256i)v);
   if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(p, mask, (__m128i)v);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<V, Floats>)
+    return _mm256_maskstore_ps((float*)p, (__m256i)(lane_numbers<Ints>() * 4 < int(bytes)), v);
 #endif
   if (bytes == sizeof(V)) return store(p, v);
   std::memcpy(p, &v, bytes);
@@ -126,6 +134,14 @@ inline Floats load_first(const float* p, Index count) {
 
 inline void store_first(float* p, Floats v, Index count) {
   count >= kLanes ? store(p, v) : store_part(p, v, count);
+}
+
+// Keeps `v` in a register. Otherwise GCC reloads it for each use, and loads become the limit.
+inline Floats held(Floats v) {
+#if defined(__x86_64__)
+  asm("" : "+v"(v));
+#endif
+  return v;
 }
 
 // Changes the width of integer lanes. GCC splits the generic form into halves, hence the
@@ -195,12 +211,26 @@ inline Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
   return sums;
 }
 
-// Appends the lanes of `tags` and `values` where `key` equals `wanted`, and returns how many.
-// A whole vector is written, so both lists need that much room.
-inline int compress(Ints key, int wanted, Ints tags, Floats values, int32_t* tag_list,
-                    float* value_list) {
+// One bit per lane, set where a equals b.
+template <class V>
+inline unsigned equal_lanes(V a, V b) {
 #if defined(__AVX512F__)
-  const __mmask16 keep = _mm512_cmpeq_epi32_mask((__m512i)key, _mm512_set1_epi32(wanted));
+  if constexpr (std::is_same_v<V, Floats>) return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
+  else return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)(a == b));
+#else
+  const Ints bits = (a == b) & (1 << lane_numbers<Ints>());
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+constexpr unsigned kAllLanes = (1u << kLanes) - 1;
+
+// Appends the lanes of `tags` and `values` whose bit is set in `keep`, and returns how many.
+// A whole vector is written, so both lists need that much room.
+inline int compress(unsigned keep, Ints tags, Floats values, int32_t* tag_list, float* value_list) {
+#if defined(__AVX512F__)
   store(tag_list, _mm512_maskz_compress_epi32(keep, (__m512i)tags));
   store(value_list, _mm512_maskz_compress_ps(keep, values));
   return std::popcount(keep);
@@ -212,7 +242,6 @@ inline int compress(Ints key, int wanted, Ints tags, Floats values, int32_t* tag
         if (mask >> lane & 1) table[mask] = table[mask] << 8 | lane;
     return table;
   }();
-  const unsigned keep = _mm256_movemask_ps((__m256)(key == wanted));
   const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(orders[keep]));
   store(tag_list, _mm256_permutevar8x32_epi32((__m256i)tags, order));
   store(value_list, _mm256_permutevar8x32_ps(values, order));
@@ -222,7 +251,7 @@ inline int compress(Ints key, int wanted, Ints tags, Floats values, int32_t* tag
   for (int lane = 0; lane < kLanes; ++lane) {
     tag_list[count] = tags[lane];
     value_list[count] = values[lane];
-    count += key[lane] == wanted;
+    count += keep >> lane & 1;
   }
   return count;
 #endif

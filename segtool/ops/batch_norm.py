@@ -1,0 +1,198 @@
+"""BatchNorm, ReLU and a 2x2 max pool: two passes over the input forward, and two backward.
+
+Backward keeps the input and the switches, and works out ReLU's mask again.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from segtool.ops.geometry import halving
+from segtool.ops.max_pool import max_pool2d
+from segtool.ops.max_unpool import scatter
+from segtool.ops.registry import backend, define
+from segtool.ops.switches import Switches
+
+_FUSED_DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16, torch.bfloat16)}
+
+
+def relu_pool2d(x: Tensor) -> tuple[Tensor, Switches]:
+    """ReLU and a 2x2 max pool that rounds up. Backward keeps only the pooled values."""
+    if not _fusable(x):
+        return max_pool2d(x.relu(), 2, ceil_mode=True)
+    return _with_switches(x, *_ReluPool.apply(x))
+
+
+def batch_norm2d(x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool = False) -> Tensor:
+    """`norm(x)`, then ReLU if asked."""
+    if _fusable(x) and _is_learning(x, norm):
+        return _normalise(x, norm, relu, False)[0]
+    out = _stock(x, norm)
+    return out.relu() if relu else out
+
+
+def batch_norm_relu_pool2d(x: Tensor, norm: torch.nn.BatchNorm2d) -> tuple[Tensor, Switches]:
+    """`norm(x)`, ReLU and a 2x2 max pool that rounds up."""
+    if _fusable(x) and _is_learning(x, norm):
+        return _with_switches(x, *_normalise(x, norm, True, True))
+    return relu_pool2d(_stock(x, norm))
+
+
+def fold_batch_norm(
+    weight: Tensor, bias: Tensor | None, norm: torch.nn.BatchNorm2d
+) -> tuple[Tensor, Tensor]:
+    """The filter and bias of one convolution that equals this one and `norm` in eval mode."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    offset = -norm.running_mean if bias is None else bias - norm.running_mean
+    return weight * scale.view(-1, 1, 1, 1), torch.addcmul(norm.bias, offset, scale)
+
+
+def _fusable(x: Tensor) -> bool:
+    return x.dim() == 4 and x.numel() > 0 and x.dtype in _FUSED_DTYPES.get(x.device.type, ())
+
+
+def _is_learning(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:
+    """Whether `norm` uses the batch's statistics, in the way that the kernels do."""
+    return (
+        norm.training
+        and norm.affine
+        and norm.track_running_stats
+        and norm.weight.dtype == torch.float32
+        and norm.weight.device == x.device
+        and x.shape[1] == norm.num_features
+        and x.numel() > x.shape[1]
+    )
+
+
+def _stock(x: Tensor, norm: torch.nn.BatchNorm2d) -> Tensor:
+    if x.numel() == norm.num_features and norm.track_running_stats:
+        # One value per channel has no variance, so a 1x1 picture uses the running statistics.
+        mean, variance = norm.running_mean, norm.running_var
+        return F.batch_norm(x, mean, variance, norm.weight, norm.bias, eps=norm.eps)
+    return torch.nn.BatchNorm2d.forward(norm, x)
+
+
+def _with_switches(x: Tensor, values: Tensor, packed: Tensor) -> tuple[Tensor, Switches]:
+    return values, Switches(packed, halving(x.shape[2], x.shape[3]), tuple(values.shape))
+
+
+def _normalise(
+    x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool, pool: bool
+) -> tuple[Tensor, Tensor]:
+    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.num_batches_tracked is not None
+    x = _dense(x)
+    mean, variance = _moments(x.detach())
+    count = x.numel() // x.shape[1]
+    norm.num_batches_tracked.add_(1)
+    rate = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+    norm.running_mean.lerp_(mean, rate)
+    norm.running_var.lerp_(variance * (count / (count - 1)), rate)
+    inverse_deviation = (variance + norm.eps).rsqrt()
+    return _BatchNorm.apply(x, norm.weight, norm.bias, mean, inverse_deviation, relu, pool)
+
+
+class _BatchNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        mean: Tensor,
+        inverse_deviation: Tensor,
+        relu: bool,
+        pool: bool,
+    ) -> tuple[Tensor, Tensor]:
+        scale = weight * inverse_deviation
+        shift = bias - mean * scale
+        out, switches = _finish(x, scale, shift, relu, pool)
+        stats = torch.stack([scale, shift, mean, inverse_deviation])
+        ctx.save_for_backward(x, stats, switches if pool else None)
+        ctx.relu = relu
+        ctx.mark_non_differentiable(switches)
+        return out, switches
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        x, stats, switches = ctx.saved_tensors
+        grad_x, sums = _backward(x, stats, grad, switches, ctx.relu)
+        return grad_x, sums[1], sums[0], None, None, None, None
+
+
+class _ReluPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        values, switches = _finish(x, None, None, True, True)
+        ctx.save_for_backward(values, switches)
+        ctx.geometry = list(halving(x.shape[2], x.shape[3]))
+        ctx.mark_non_differentiable(switches)
+        return values, switches
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> Tensor:
+        values, switches = ctx.saved_tensors
+        gated = torch.ops.aten.threshold_backward(grad, values, 0)
+        return scatter(gated, ctx.geometry, switches, False)
+
+
+def _dense(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def _allocate_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    mean = x.new_empty(x.shape[1], dtype=torch.float32)
+    return mean, torch.empty_like(mean)
+
+
+def _run_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    moments = _allocate_moments(x)
+    backend(x.device.type).channel_moments(_dense(x), *moments)
+    return moments
+
+
+def _allocate_finish(x: Tensor, _a: Any, _b: Any, _r: Any, pool: bool) -> tuple[Tensor, Tensor]:
+    g = halving(x.shape[2], x.shape[3])
+    if pool:
+        return g.new_small(x), g.new_switches(x)
+    return g.new_big(x), x.new_empty(0, dtype=torch.uint8)
+
+
+def _run_finish(
+    x: Tensor, scale: Tensor | None, shift: Tensor | None, relu: bool, pool: bool
+) -> tuple[Tensor, Tensor]:
+    out, switches = _allocate_finish(x, scale, shift, relu, pool)
+    kernel = backend(x.device.type).scale_and_finish
+    kernel(_dense(x), scale, shift, relu, out, switches if pool else None)
+    return out, switches
+
+
+def _allocate_backward(x: Tensor, stats: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return halving(x.shape[2], x.shape[3]).new_big(x), stats.new_empty(2, x.shape[1])
+
+
+def _run_backward(
+    x: Tensor, stats: Tensor, grad: Tensor, switches: Tensor | None, relu: bool
+) -> tuple[Tensor, Tensor]:
+    grads = _allocate_backward(x, stats)
+    backend(x.device.type).batch_norm_backward(x, stats, _dense(grad), switches, relu, *grads)
+    return grads
+
+
+_moments = define("_moments(Tensor x) -> (Tensor, Tensor)", _run_moments, _allocate_moments)
+_finish = define(
+    "_finish(Tensor x, Tensor? scale, Tensor? shift, bool relu, bool pool) -> (Tensor, Tensor)",
+    _run_finish,
+    _allocate_finish,
+)
+_backward = define(
+    "_batch_norm_backward(Tensor x, Tensor stats, Tensor grad, Tensor? switches, bool relu) "
+    "-> (Tensor, Tensor)",
+    _run_backward,
+    _allocate_backward,
+)

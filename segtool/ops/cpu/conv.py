@@ -1,0 +1,137 @@
+"""Launchers for the fused convolutions, and the rule that picks a method for each shape.
+
+Images are float32, dense and channels_last. Filters are contiguous. A `transposed` filter is read
+as the input gradient needs it: flipped, with inputs and outputs swapped.
+"""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from segtool.ops.cpu.batch_norm import scale_and_finish
+from segtool.ops.cpu.native import address, kernels
+from segtool.ops.cpu.pooling import gather, scatter
+from segtool.ops.geometry import halving
+
+Method = Literal["few_inputs", "few_outputs", "winograd", "library"]
+FEW = 4
+
+
+class Conv(NamedTuple):
+    """`Conv` in kernels.h, less the threads. Height and width are the unpooled ones."""
+
+    batch: int
+    height: int
+    width: int
+    inputs: int
+    outputs: int
+    kernel: int
+    transposed: int = 0
+
+    def reversed(self) -> "Conv":
+        """The convolution that takes this one's output gradient to its input gradient."""
+        return Conv(*self[:3], self.outputs, self.inputs, self.kernel, 1 - self.transposed)
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.height * self.width
+
+    @property
+    def plan(self) -> tuple[int, ...]:
+        return torch.get_num_threads(), *self
+
+
+class Finish(NamedTuple):
+    """What becomes of the sums: `Finish` in kernels.h."""
+
+    out: Tensor
+    bias: Tensor | None = None
+    skip: Tensor | None = None
+    relu: bool = False
+    switches: Tensor | None = None
+
+    @property
+    def plan(self) -> tuple[int, ...]:
+        before = address(self.bias), address(self.skip)
+        return *before, int(self.relu), self.out.data_ptr(), address(self.switches)
+
+
+def dense_method(c: Conv) -> Method:
+    if c.kernel <= 7 and c.inputs <= FEW:
+        return "few_inputs"
+    if c.kernel <= 7 and c.outputs <= FEW:
+        return "few_outputs"
+    return "winograd" if c.kernel == 3 else "library"
+
+
+def filter_grad_method(c: Conv) -> Method:
+    method = dense_method(c)
+    return "library" if method == "winograd" and c.inputs * c.outputs > 256 * 256 else method
+
+
+def is_sparse(c: Conv) -> bool:
+    return c.kernel in (3, 5, 7)
+
+
+def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish) -> None:
+    method = dense_method(c)
+    pooling = finish.switches is not None
+    if method != "library" and not (pooling and method == "few_outputs"):
+        kernel = getattr(kernels(), f"{method}_conv")
+        kernel(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan)
+        return
+    convolve = F.conv_transpose2d if c.transposed else F.conv2d
+    sums = convolve(x, weight, padding=c.kernel // 2)
+    sums = sums.contiguous(memory_format=torch.channels_last)
+    if finish.skip is not None:
+        sums += finish.skip
+    scale_and_finish(sums, None, finish.bias, finish.relu, finish.out, finish.switches)
+
+
+def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> None:
+    method = filter_grad_method(c)
+    if method == "few_outputs" or (method == "library" and c.transposed):
+        dense_filter_grad(c.reversed(), grad, x, grad_weight)
+    elif method == "library":
+        padding = c.kernel // 2
+        grad_weight.copy_(torch.nn.grad.conv2d_weight(x, grad_weight.shape, grad, padding=padding))
+    else:
+        kernel = getattr(kernels(), f"{method}_filter_grad")
+        kernel(c.plan, x.data_ptr(), grad.data_ptr(), grad_weight.data_ptr())
+
+
+def sparse_conv(c: Conv, values: Tensor, switches: Tensor, weight: Tensor, finish: Finish) -> None:
+    if is_sparse(c):
+        kernels().sparse_conv(c.plan, *map(address, (values, switches, weight)), finish.plan)
+    else:
+        dense_conv(c, _unpooled(c, values, switches), weight, finish)
+
+
+def sparse_conv_backward(
+    c: Conv,
+    values: Tensor,
+    switches: Tensor,
+    weight: Tensor,
+    grad: Tensor,
+    grad_values: Tensor | None,
+    grad_weight: Tensor,
+    rectified: bool,
+) -> None:
+    if is_sparse(c):
+        tensors = map(address, (values, switches, weight, grad, grad_values, grad_weight))
+        kernels().sparse_conv_backward(c.plan, *tensors, rectified)
+        return
+    big = _unpooled(c, values, switches)
+    dense_filter_grad(c, big, grad, grad_weight)
+    if grad_values is not None:
+        dense_conv(c.reversed(), grad, weight, Finish(big))
+        gather(halving(c.height, c.width), big, grad_values, switches, False)
+
+
+def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:
+    g = halving(c.height, c.width)
+    big = g.new_big(values)
+    scatter(g, values, big, switches, True)
+    return big

@@ -1,0 +1,185 @@
+// The passes over memory around a convolution: BatchNorm, ReLU, pooling and their gradients.
+#include "finish.h"
+#include "pooled.h"
+#include "threads.h"
+
+namespace segtool {
+namespace {
+
+// Per-channel sums of two terms. Floats add up a short run of pixels, and doubles add up the runs.
+class ChannelSums {
+ public:
+  explicit ChannelSums(const Image& image)
+      : image_(image), width_(round_up(image.channels, kLanes)), sums_(2 * width_, image.threads) {}
+
+  // Calls f(item, c, first, second) for each of `items` and each vector of channels.
+  template <class F>
+  void collect(Index items, const F& f) {
+    const Index run = std::max<Index>(16, 2048 / image_.channels);
+    split_among(image_.threads, items, [&](int thread, Index begin, Index end) {
+      double* sums = sums_.of(thread);
+      const F term = f;
+      for (Index from = begin; from < end; from += run)
+        for (Index c = 0; c < image_.channels; c += kLanes) {
+          Floats first{}, second{};
+          for (Index i = from; i < std::min(from + run, end); ++i) term(i, c, first, second);
+          for (int lane = 0; lane < kLanes; ++lane)
+            sums[c + lane] += first[lane], sums[width_ + c + lane] += second[lane];
+        }
+    });
+    total_ = sums_.total();
+  }
+  double first(Index c) const { return total_[c]; }
+  double second(Index c) const { return total_[width_ + c]; }
+
+ private:
+  Image image_;
+  Index width_;
+  PartialSums<double> sums_;
+  const double* total_ = nullptr;
+};
+
+// Asks for the line that a later run of ChannelSums will read, which hides the strided order.
+inline Floats stream(const float* p, Index count) {
+  __builtin_prefetch(p + 2048, 0, 2);
+  return load_first(p, count);
+}
+
+// The pixels of a 2x2 window. One that hangs over the edge repeats its neighbour.
+struct Window {
+  Window(const Image& image, Index n, Index y, Index x) {
+    const Index corner = (n * image.height + y) * image.width + x;
+    const Index right = x + 1 < image.width, below = y + 1 < image.height ? image.width : 0;
+    at[0] = corner, at[1] = corner + right, at[2] = corner + below, at[3] = corner + below + right;
+    for (Index& pixel : at) pixel *= image.channels;
+  }
+  Index at[4];
+};
+
+// Calls f(n, y, x, window) for each 2x2 window.
+template <class F>
+void for_each_window(const Image image, const F& f) {
+  const Index down = ceil_div(image.height, 2);
+  split_among(image.threads, image.batch * down, [&](int, Index begin, Index end) {
+    const F visit = f;
+    for (Index row = begin; row < end; ++row) {
+      const Index n = row / down, y = row % down * 2;
+      for (Index x = 0; x < image.width; x += 2) visit(n, y, x, Window(image, n, y, x));
+    }
+  });
+}
+
+Index pixels(const Image& image) { return image.batch * image.height * image.width; }
+
+}  // namespace
+
+void scale_and_finish(Image image, Address x, Address scale, Finish finish) {
+  const Finisher finisher(finish, image.height, image.width, image.channels);
+  for_each_window(image, [=](Index n, Index y, Index column, const Window& w) {
+    for (Index c = 0, rest = image.channels; rest > 0; c += kLanes, rest -= kLanes) {
+      const Floats factor = scale ? load_first((const float*)scale + c, rest) : splat<Floats>(1);
+      const Floats bias = finisher.bias(c);
+      Floats v[4];
+      unroll<4>([&](auto i) { v[i] = load_first((const float*)x + w.at[i] + c, rest) * factor + bias; });
+      finisher.put_window(n, y, column, c, v);
+    }
+  });
+}
+
+void gate_and_sum(Image image, Address grad, Address out, Address gated, Address sums) {
+  const Index channels = image.channels;
+  ChannelSums totals(image);
+  totals.collect(pixels(image), [=](Index pixel, Index c, Floats& sum, Floats&) {
+    const Index at = pixel * channels + c;
+    Floats g = stream((const float*)grad + at, channels - c);
+    if (out) {
+      g = stream((const float*)out + at, channels - c) <= 0 ? 0 : g;
+      store_first((float*)gated + at, g, channels - c);
+    }
+    sum += g;
+  });
+  for (Index c = 0; c < channels; ++c) ((float*)sums)[c] = totals.first(c);
+}
+
+void channel_moments(Image image, Address x, Address mean, Address variance) {
+  // Measuring from a pixel in the middle keeps a large mean from cancelling the variance.
+  const Index channels = image.channels, count = pixels(image);
+  const float* origin = (const float*)x + (image.height / 2 * image.width + image.width / 2) * channels;
+  ChannelSums totals(image);
+  totals.collect(count, [=](Index pixel, Index c, Floats& sum, Floats& squares) {
+    const Floats d = stream((const float*)x + pixel * channels + c, channels - c) -
+                     load_first(origin + c, channels - c);
+    sum += d, squares += d * d;
+  });
+  for (Index c = 0; c < channels; ++c) {
+    const double offset = totals.first(c) / count;
+    ((float*)mean)[c] = origin[c] + offset;
+    ((float*)variance)[c] = std::max(totals.second(c) / count - offset * offset, 0.);
+  }
+}
+
+void batch_norm_backward(Image image, Address x, Address stats, Address grad, Address switches,
+                         bool relu, Address grad_x, Address sums) {
+  const Index channels = image.channels;
+  const float *scale = (const float*)stats, *shift = scale + channels, *mean = shift + channels;
+  const float* inverse_deviation = mean + channels;
+  const Pooled pooled(grad, switches, image.height, image.width, channels);
+  const auto read = [=](auto tensor, Index at, Index c) {
+    return load_first((const float*)tensor + at + c, channels - c);
+  };
+  // ReLU's mask is worked out again from x, which is why its output need not be kept.
+  const auto gate = [=](Floats g, Floats input, Index c) {
+    return relu ? (input * read(scale, 0, c) + read(shift, 0, c) <= 0 ? 0 : g) : g;
+  };
+
+  ChannelSums totals(image);
+  if (switches) {
+    const uint32_t across = pooled.width, down = pooled.height;
+    const Index windows = image.batch * pooled.height * pooled.width;
+    totals.collect(windows, [=](Index i, Index c, Floats& sum, Floats& product) {
+      const Index row = i / across;
+      const Window w(image, row / down, row % down * 2, i % across * 2);
+      const Ints codes = pooled.read_switches(i, c);
+      Floats input{};
+      unroll<4>([&](auto p) {
+        input = codes == int{p} ? stream((const float*)x + w.at[p] + c, channels - c) : input;
+      });
+      const Floats g = gate(pooled.read(i, c), input, c);
+      sum += g, product += g * (input - read(mean, 0, c));
+    });
+  } else {
+    totals.collect(pixels(image), [=](Index pixel, Index c, Floats& sum, Floats& product) {
+      const Index at = pixel * channels + c;
+      const Floats input = stream((const float*)x + at, channels - c);
+      const Floats g = gate(stream((const float*)grad + at, channels - c), input, c);
+      sum += g, product += g * (input - read(mean, 0, c));
+    });
+  }
+
+  const Scratch<float> means(2 * channels);
+  float *level = means.of(), *slope = level + channels;
+  for (Index c = 0; c < channels; ++c) {
+    const double weight_grad = totals.second(c) * inverse_deviation[c];
+    ((float*)sums)[c] = totals.first(c), ((float*)sums)[channels + c] = weight_grad;
+    level[c] = totals.first(c) / pixels(image);
+    slope[c] = weight_grad * inverse_deviation[c] / pixels(image);
+  }
+  for_each_window(image, [=](Index n, Index y, Index column, const Window& w) {
+    const Index window = pooled.window(n, y >> 1, column >> 1);
+    for (Index c = 0; c < channels; c += kLanes) {
+      const Ints codes = switches ? pooled.read_switches(window, c) : Ints{};
+      const Floats shared = switches ? pooled.read(window, c) : Floats{};
+      const Floats factor = read(scale, 0, c), centre = read(mean, 0, c);
+      const Floats base = read(level, 0, c), rate = read(slope, 0, c);
+      unroll<4>([&](auto i) {
+        constexpr int p = 3 - i;  // Last to first, so that a real pixel overwrites its repeats.
+        const Floats input = read(x, w.at[p], c);
+        const Floats g = switches ? (codes == p ? shared : 0) : read(grad, w.at[p], c);
+        store_first((float*)grad_x + w.at[p] + c,
+                    factor * (gate(g, input, c) - base - (input - centre) * rate), channels - c);
+      });
+    }
+  });
+}
+
+}  // namespace segtool

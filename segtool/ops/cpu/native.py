@@ -1,0 +1,42 @@
+"""Loading the compiled kernels for this processor."""
+
+import importlib
+import os
+from functools import cache
+from types import ModuleType
+
+import torch  # Loads the OpenMP runtime that the kernels then share.
+
+from segtool.errors import SegtoolError
+
+
+def instruction_sets() -> list[str]:
+    """What this processor can run, fastest first."""
+    return list(_module("baseline").instruction_sets())
+
+
+def instruction_set() -> str:
+    available = instruction_sets()
+    name = os.environ.get("SEGTOOL_ISA", "").lower() or available[0]
+    if name not in available:
+        raise SegtoolError(f"SEGTOOL_ISA is {name!r}; this processor runs {', '.join(available)}")
+    return name
+
+
+@cache
+def kernels() -> ModuleType:
+    return _module(instruction_set())
+
+
+def address(tensor: torch.Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"segtool.ops.cpu._kernels_{name}")
+    except ImportError as error:
+        raise SegtoolError(
+            f"segtool's CPU kernels are not built ({error}): with GCC 12 or newer installed, "
+            "run `pip install .` or `make install` in the source folder"
+        ) from error

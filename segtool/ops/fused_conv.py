@@ -1,0 +1,161 @@
+"""One autograd node for [unpool,] convolution, bias, [skip, ReLU, pool] on the CPU.
+
+Forward takes the sparse path when the input is unpooled, and backward when the output was pooled:
+a gradient that comes back through a max pool is an unpooled tensor too.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from segtool.ops.cpu import conv as launch
+from segtool.ops.cpu.batch_norm import gate_and_sum
+from segtool.ops.geometry import halving, new_image
+from segtool.ops.registry import define, holds_switches
+
+
+class FusedConv(torch.autograd.Function):
+    """`size` is the convolution's. `unpool` and `pool` are never used together."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        skip: Tensor | None,
+        unpool: Tensor | None,
+        size: list[int],
+        relu: bool,
+        pool: bool,
+        rectified: bool,
+    ) -> tuple[Tensor, Tensor]:
+        out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool)
+        ctx.save_for_backward(x, weight, out if relu else None, unpool, switches if pool else None)
+        ctx.size, ctx.rectified = size, rectified
+        ctx.mark_non_differentiable(switches)
+        return out, switches
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, out, unpool, pool = ctx.saved_tensors
+        wants_x, _, wants_bias, wants_skip = ctx.needs_input_grad[:4]
+        grad_x, grad_weight, grad_bias, gated = _backward(
+            grad, x, weight, out, unpool, pool, ctx.size, ctx.rectified, wants_x, wants_bias
+        )
+        return (
+            grad_x if wants_x else None,
+            grad_weight,
+            grad_bias if wants_bias else None,
+            (grad if out is None else gated) if wants_skip else None,
+            *[None] * 5,
+        )
+
+
+def _dense(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def _shape(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> launch.Conv:
+    outputs, inputs, kernel, _ = weight.shape
+    g = halving(*size)
+    expected = (inputs, *size) if unpool is None else (inputs, g.out_height, g.out_width)
+    if x.shape[1:] != expected or not (unpool is None or holds_switches(unpool, g, x)):
+        raise ValueError(f"conv2d: {tuple(x.shape)} or its switches do not fit a size of {size}")
+    return launch.Conv(x.shape[0], size[0], size[1], inputs, outputs, kernel)
+
+
+def _allocate_forward(
+    x: Tensor, weight: Tensor, _b: Any, _s: Any, _u: Any, size: list[int], _r: Any, pool: bool
+) -> tuple[Tensor, Tensor]:
+    g = halving(*size)
+    if not pool:
+        return new_image(x, weight.shape[0], *g[1:3], 1), x.new_empty(0, dtype=torch.uint8)
+    out = new_image(x, weight.shape[0], *g[3:5], 1)
+    return out, g.new_switches(out)
+
+
+def _run_forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    skip: Tensor | None,
+    unpool: Tensor | None,
+    size: list[int],
+    relu: bool,
+    pool: bool,
+) -> tuple[Tensor, Tensor]:
+    c = _shape(x, weight, unpool, size)
+    out, switches = _allocate_forward(x, weight, bias, skip, unpool, size, relu, pool)
+    bias = None if bias is None else bias.contiguous()
+    skip = None if skip is None else _dense(skip)
+    finish = launch.Finish(out, bias, skip, relu, switches if pool else None)
+    if unpool is None:
+        launch.dense_conv(c, _dense(x), weight.contiguous(), finish)
+    else:
+        launch.sparse_conv(c, _dense(x), unpool, weight.contiguous(), finish)
+    return out, switches
+
+
+def _allocate_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, out: Tensor | None, *rest: Any
+) -> tuple[Tensor, ...]:
+    wants_x, wants_bias = rest[-2:]
+    return (
+        new_image(x, *x.shape[1:], 1) if wants_x else x.new_empty(0),  # type: ignore[call-arg]
+        weight.new_empty(weight.shape),
+        weight.new_empty(weight.shape[0] if wants_bias or out is not None else 0),
+        x.new_empty(0) if out is None else torch.empty_like(out),
+    )
+
+
+def _run_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    out: Tensor | None,
+    unpool: Tensor | None,
+    pool: Tensor | None,
+    size: list[int],
+    rectified: bool,
+    wants_x: bool,
+    wants_bias: bool,
+) -> tuple[Tensor, ...]:
+    c = _shape(x, weight, unpool, size)
+    results = _allocate_backward(grad, x, weight, out, wants_x, wants_bias)
+    grad_x, grad_weight, grad_bias, gated = results
+    grad, x, weight = _dense(grad), _dense(x), weight.contiguous()
+    if out is not None or wants_bias:
+        gate_and_sum(grad, out, gated, grad_bias)
+        grad = grad if out is None else gated
+    if unpool is not None:
+        wanted = grad_x if wants_x else None
+        launch.sparse_conv_backward(c, x, unpool, weight, grad, wanted, grad_weight, rectified)
+    elif pool is not None:
+        launch.sparse_conv_backward(c.reversed(), grad, pool, weight, x, None, grad_weight, False)
+        if wants_x:
+            launch.sparse_conv(c.reversed(), grad, pool, weight, launch.Finish(grad_x))
+    else:
+        launch.dense_filter_grad(c, x, grad, grad_weight)
+        if wants_x:
+            launch.dense_conv(c.reversed(), grad, weight, launch.Finish(grad_x))
+    return results
+
+
+_forward = define(
+    "_conv(Tensor x, Tensor weight, Tensor? bias, Tensor? skip, Tensor? unpool, SymInt[] size, "
+    "bool relu, bool pool) -> (Tensor, Tensor)",
+    _run_forward,
+    _allocate_forward,
+)
+_backward = define(
+    "_conv_backward(Tensor grad, Tensor x, Tensor weight, Tensor? out, Tensor? unpool, "
+    "Tensor? pool, SymInt[] size, bool rectified, bool wants_x, bool wants_bias) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _run_backward,
+    _allocate_backward,
+)

@@ -1,0 +1,136 @@
+"""Fused convolutions against stock layers in float64."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from segtool import ops
+
+CHANNELS = st.sampled_from([1, 3, 4, 5, 16, 23, 32, 70])
+SIZES = st.sampled_from([(1, 1), (1, 6), (2, 3), (7, 5), (16, 16), (19, 34), (3, 131), (67, 9)])
+
+
+@st.composite
+def cases(draw):
+    """(x, weight, bias). Whole numbers keep every sum exact, so that ties break as torch's do."""
+    torch.manual_seed(draw(st.integers(0, 99)))
+    inputs, outputs = draw(CHANNELS), draw(CHANNELS)
+    kernel = draw(st.sampled_from([3, 3, 3, 7, 1, 5, 9]))
+    x = torch.randint(-2, 3, (draw(st.integers(1, 2)), inputs, *draw(SIZES))).float()
+    weight = torch.randint(-2, 3, (outputs, inputs, kernel, kernel)).float()
+    bias = torch.randint(-2, 3, (outputs,)).float() if draw(st.booleans()) else None
+    return x, weight, bias
+
+
+def assert_matches(ours, stock, *inputs):
+    results = []
+    for function, dtype in (ours, torch.float32), (stock, torch.float64):
+        leaves = [None if t is None else t.detach().to(dtype).requires_grad_() for t in inputs]
+        out = function(*leaves)
+        seed = (torch.arange(out.numel()) * 3 % 5 - 2).view(out.shape).to(dtype)
+        grads = torch.autograd.grad(out, [t for t in leaves if t is not None], seed)
+        results.append([t.double() for t in (out, *grads)])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def stock_conv(x, weight, bias, relu, skip=None):
+    out = F.conv2d(x, weight, bias, padding="same")
+    out = out if skip is None else out + skip
+    return out.relu() if relu else out
+
+
+@given(case=cases(), relu=st.booleans())
+def test_conv(instruction_set, case, relu):
+    assert_matches(lambda *t: ops.conv2d(*t, relu), lambda *t: stock_conv(*t, relu), *case)
+
+
+@given(case=cases(), relu=st.booleans())
+def test_conv_pool(instruction_set, case, relu):
+    def stock(*tensors):
+        return F.max_pool2d(stock_conv(*tensors, relu), 2, ceil_mode=True, return_indices=True)
+
+    assert_matches(lambda *t: ops.conv_pool2d(*t, relu)[0], lambda *t: stock(*t)[0], *case)
+    assert torch.equal(ops.conv_pool2d(*case, relu)[1].to_indices(), stock(*case)[1])
+
+
+@given(case=cases(), relu=st.booleans(), skips=st.booleans(), rectified=st.booleans())
+def test_unpool_conv(instruction_set, case, relu, skips, rectified):
+    x, weight, bias = case
+    values, switches = ops.max_pool2d(torch.randn_like(x), 2, ceil_mode=True)
+    values = torch.randint_like(values, -2, 3)
+    skip = torch.randint(-2, 3, (len(x), len(weight), *x.shape[2:])).float() if skips else None
+
+    def ours(values, weight, bias, skip):
+        values = values.relu() if rectified else values
+        return ops.unpool_conv2d(values, switches, weight, bias, relu, skip, rectified)
+
+    def stock(values, weight, bias, skip):
+        values = values.relu() if rectified else values
+        big = F.max_unpool2d(values, switches.to_indices(), 2, output_size=x.shape[2:])
+        return stock_conv(big, weight, bias, relu, skip)
+
+    assert_matches(ours, stock, values, weight, bias, skip)
+
+
+@given(case=cases(), relu=st.booleans())
+def test_upsample_conv(case, relu):
+    def stock(x, weight, bias):
+        return stock_conv(F.interpolate(x, scale_factor=2), weight, bias, relu)
+
+    assert_matches(lambda *t: ops.upsample_conv2d(*t, relu), stock, *case)
+
+
+@pytest.mark.parametrize(("size", "channels"), [(4, 288), (24, 288)])
+def test_wide_layers_on_either_side_of_the_library_rule(size, channels):
+    x = torch.randint(-2, 3, (1, channels, size, size)).float()
+    weight = torch.randint(-1, 2, (channels, channels, 3, 3)).float()
+    switches = ops.max_pool2d(torch.randn_like(x), 2)[1]
+
+    def ours(x, weight):
+        values = ops.conv_pool2d(ops.conv2d(x, weight).clamp(-2, 2), weight)[0].clamp(max=1)
+        return ops.unpool_conv2d(values, switches, weight)
+
+    def stock(x, weight):
+        x = stock_conv(stock_conv(x, weight, None, False).clamp(-2, 2), weight, None, True)
+        big = F.max_unpool2d(F.max_pool2d(x, 2).clamp(max=1), switches.to_indices(), 2)
+        return stock_conv(big, weight, None, False)
+
+    assert_matches(ours, stock, x, weight)
+
+
+def test_other_windows_and_dtypes_compose_the_simple_ops():
+    x, weight = torch.randn(1, 2, 9, 9, dtype=torch.float64), torch.randn(3, 2, 3, 3).double()
+    values, switches = ops.max_pool2d(x, 3)
+    expected = F.conv2d(ops.max_unpool2d(values, switches), weight, padding=1)
+    torch.testing.assert_close(ops.unpool_conv2d(values, switches, weight), expected)
+    single = ops.unpool_conv2d(values.float(), switches, weight.float())
+    torch.testing.assert_close(single, expected.float())
+
+
+def test_a_flat_area_ties_as_it_does_in_torch(instruction_set):
+    x = torch.rand(1, 32, 1, 1).expand(1, 32, 12, 12)
+    switches = ops.conv_pool2d(x, torch.randn(32, 32, 3, 3), relu=False)[1]
+    assert switches.positions()[..., 1:-1, 1:-1].count_nonzero() == 0
+
+
+def test_nan_is_not_hidden_by_relu_or_by_skipping_zeros(instruction_set):
+    x, weight = torch.zeros(1, 8, 4, 4), torch.ones(8, 8, 3, 3)
+    x[0, 0, 0, 0] = torch.nan
+    values, switches = ops.conv_pool2d(x, weight)
+    assert values[0, :, 0, 0].isnan().all()
+    assert ops.unpool_conv2d(values, switches, weight, relu=True)[0, :, 1, 1].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "bias", "message"),
+    [
+        ((1, 3, 4, 4), (2, 3, 2, 2), None, "square and odd"),
+        ((1, 4, 4, 4), (2, 3, 3, 3), None, r"\(N, 3, H, W\)"),
+        ((1, 3, 4, 4), (2, 3, 3, 3), torch.ones(3), r"bias must be \(2,\)"),
+    ],
+)
+def test_bad_shapes_are_named(x, weight, bias, message):
+    with pytest.raises(ValueError, match=message):
+        ops.conv2d(torch.ones(x), torch.ones(weight), bias)
