@@ -70,7 +70,7 @@ void convolve_few_inputs(const Conv c, const float* x, Address filter, const Fin
               unroll<K>([&](auto kx) {
                 const Floats w0 = held(w[0]), w1 = held(w[1]);
                 w += kVectors;
-                asm("" : "+r"(from));  // Reload each pixel: keeping them would spill the sums.
+                from = opaque(from);
                 unroll<2 * span>([&](auto p) {
                   const Floats value =
                       held(splat<Floats>(from[p / span * planes.pitch + p % span + kx]));
@@ -116,7 +116,7 @@ void correlate_few_inputs(const Conv c, const float* x, const float* grad, Addre
               Floats acc[rows * K][kVectors] = {};
               const float* from = planes.at[input][row + ky];
               for (Index i = 0; i < t.columns; ++i, ++from) {
-                asm("" : "+r"(from));
+                from = opaque(from);
                 unroll<rows * K>([&](auto tap) {
                   const Floats value = held(splat<Floats>(from[tap / K * planes.pitch + tap % K]));
                   acc[tap][0] += value * line[i][0], acc[tap][1] += value * line[i][1];

@@ -98,8 +98,7 @@ class WideScatter {
       for (uint64_t mask = *masks++; mask; mask &= mask - 1) {
         const Index c = std::countr_zero(mask);
         const Floats value = splat<Floats>(window[c]);
-        const Floats* w = weights + c * patch;
-        asm("" : "+r"(w));  // One base register: an indexed operand costs an extra micro-op.
+        const Floats* w = opaque(weights + c * patch);
         each([&](auto r, auto v) {
           unroll<K>([&](auto k) { acc[r][k][v] += value * w[(r * K + k) * vectors + v]; });
         });
@@ -193,8 +192,7 @@ void few_outputs_scatter(const Conv& c, const Pooled in, Address filter, const F
         const uint8_t* line = in.line(window);
         Floats acc[chains][patch] = {};
         const auto add = [&](auto chain, Index channel, unsigned code) {
-          const Floats* w = table.of() + (channel * 4 + code) * patch;
-          asm("" : "+r"(w));
+          const Floats* w = opaque(table.of() + (channel * 4 + code) * patch);
           unroll<patch>([&](auto i) { acc[chain][i] += values[channel] * w[i]; });
         };
         Index channel = 0;

@@ -146,19 +146,21 @@ class SparseBackward {
       }
   }
 
-  static void dot_patches(List& list, int count, const float* tile, const Floats* weights,
+  [[gnu::flatten]] static void dot_patches(List& list, int count, const float* tile, const Floats* weights,
                           bool first) {
     for (int e = 0; e < count; e += together) {
       const float* corner[together];
       Floats acc[together] = {};
-      unroll<together>([&](auto j) {
-        corner[j] = tile + uint16_t(list.tags[e + j]);
-        asm("" : "+r"(corner[j]));  // Base registers: an indexed operand costs an extra micro-op.
-      });
-      unroll<patch>([&](auto i) {
-        const Floats w = held(weights[i]);
-        unroll<together>([&](auto j) { acc[j] += w * load(corner[j] + offset(i)); });
-      });
+      unroll<together>([&](auto j) { corner[j] = tile + uint16_t(list.tags[e + j]); });
+#pragma GCC unroll 1
+      for (int row = 0; row < K; ++row) {
+        unroll<together>([&](auto j) { corner[j] = opaque(corner[j]); });
+        unroll<row_vectors>([&](auto i) {
+          const Floats w = held(weights[row * row_vectors + i]);
+          unroll<together>([&](auto j) { acc[j] += w * load(corner[j] + i * kLanes); });
+        });
+        unroll<together>([&](auto j) { corner[j] += pitch; });
+      }
       unroll<together / 4>([&](auto half) {
         constexpr int j = 4 * half;
         auto sums = lane_sums(acc[j], acc[j + 1], acc[j + 2], acc[j + 3]);
@@ -168,14 +170,13 @@ class SparseBackward {
     }
   }
 
-  static void add_patches(const List& list, int count, const float* tile, Floats* sums) {
+  [[gnu::flatten]] static void add_patches(const List& list, int count, const float* tile, Floats* sums) {
     constexpr int passes = ceil_div(patch, kRegisters - 3), share = ceil_div(patch, passes);
     unroll<passes>([&](auto pass) {
       constexpr int begin = pass * share, n = std::min(share, patch - begin);
       Floats acc[n] = {};
       for (int e = 0; e < count; ++e) {
-        const float* corner = tile + uint16_t(list.tags[e]);
-        asm("" : "+r"(corner));
+        const float* corner = opaque(tile + uint16_t(list.tags[e]));
         const Floats value = splat<Floats>(list.values[e]);
         unroll<n>([&](auto i) { acc[i] += value * load(corner + offset(begin + i)); });
       }

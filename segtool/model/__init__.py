@@ -1,0 +1,1 @@
+"""Configs, the network and the model file."""

@@ -1,0 +1,116 @@
+"""What a config may say. Nothing here needs torch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from segtool.model.blocks import BlockSpec, plan_blocks
+
+MOST_PARAMETERS = 250_000_000
+
+Stage = Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)]
+Stages = Annotated[list[Stage], Field(min_length=1, max_length=8)]
+KernelSize = Annotated[int, Field(ge=1, le=15)]
+Sigma = Annotated[float, Field(gt=0, le=255)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    channels: Annotated[int, Field(ge=1, le=3)] = 3
+    encoder: Stages = [[32], [64], [128]]
+    decoder: Stages = [[64], [32], []]
+    kernel: KernelSize = 3
+    output_kernel: KernelSize = 3
+    pooling: Literal["max", "average"] = "max"
+    batch_norm: bool = False
+    decoder_relu: bool = True
+    skips: bool = False
+
+    @field_validator("kernel", "output_kernel")
+    @classmethod
+    def _odd(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("must be odd")
+        return size
+
+    @field_validator("channels")
+    @classmethod
+    def _grey_or_colour(cls, channels: int) -> int:
+        if channels == 2:
+            raise ValueError("must be 1 or 3")
+        return channels
+
+    @model_validator(mode="after")
+    def _buildable(self) -> Self:
+        if self.parameters > MOST_PARAMETERS:
+            raise ValueError(f"{self.parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
+        return self
+
+    @property
+    def blocks(self) -> list[BlockSpec]:
+        return plan_blocks(self)
+
+    @property
+    def parameters(self) -> int:
+        return sum(block.parameters for block in self.blocks)
+
+    @property
+    def grid(self) -> int:
+        """The side of the patch of pixels behind one latent position."""
+        return 1 << len(self.encoder)
+
+    @property
+    def reach(self) -> int:
+        """How far beyond a whole number of grid cells the pixels that shape them can lie."""
+        reach = 0
+        for block in reversed(self.blocks):
+            reach = (2 * reach if block.pool else reach) + block.kernel // 2
+            reach = (reach + 1) // 2 if block.unpool else reach
+        return reach
+
+    @property
+    def latent_per_pixel(self) -> float:
+        return self.encoder[-1][-1] / self.grid**2
+
+    @property
+    def switch_bits_per_pixel(self) -> float:
+        return sum(2 * b.outputs / 4 ** (b.level + 1) for b in self.blocks if b.pool == "max")
+
+
+class TrainConfig(Section):
+    task: Literal["reconstruct", "denoise", "self-denoise", "pairs"] = "reconstruct"
+    crop: Annotated[int, Field(ge=4, le=4096)] = 48
+    batch: Annotated[int, Field(ge=1, le=4096)] = 8
+    optimizer: Literal["soap", "adam"] = "soap"
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
+    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    consistency: Annotated[float, Field(ge=0, le=100)] = 1.0
+
+
+class NoiseConfig(Section):
+    kind: Literal["gaussian", "poisson"] = "gaussian"
+    sigma: Annotated[list[Sigma], Field(min_length=1, max_length=2)] = [25.0]
+    photons: Annotated[float, Field(ge=1, le=1e6)] = 30.0
+
+    @field_validator("sigma", mode="before")
+    @classmethod
+    def _one_level(cls, sigma: object) -> object:
+        return sigma if isinstance(sigma, list) else [sigma]
+
+
+class Config(Section):
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    noise: NoiseConfig = NoiseConfig()
+
+    @property
+    def reproduces_input(self) -> bool:
+        """Whether likeness to the input measures this model's quality."""
+        return self.train.task == "reconstruct"
+
+    def changed(self, section: str, **values: object) -> "Config":
+        data = self.model_dump()
+        return Config.model_validate(data | {section: data[section] | values})
