@@ -11,6 +11,7 @@ MOST_PARAMETERS = 250_000_000
 Stage = Annotated[list[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=16)]
 Stages = Annotated[list[Stage], Field(min_length=1, max_length=8)]
 KernelSize = Annotated[int, Field(ge=1, le=15)]
+Bits = Annotated[int, Field(ge=8, le=16)]
 Sigma = Annotated[float, Field(gt=0, le=255)]
 
 
@@ -72,6 +73,19 @@ class ModelConfig(Section):
         return reach
 
     @property
+    def multiplies_per_pixel(self) -> float:
+        """What stock layers would do."""
+        return sum(b.inputs * b.outputs * b.kernel**2 / 4**b.level for b in self.blocks)
+
+    def memory(self, batch: int, height: int, width: int, training: bool) -> int:
+        """A rough peak in bytes: enough to size tiles, and to refuse what cannot fit."""
+        sizes = [
+            4 * batch * (b.inputs + b.outputs) * -(-height >> b.level) * -(-width >> b.level)
+            for b in self.blocks
+        ]
+        return sum(sizes) + 20 * self.parameters if training else max(sizes) + 8 * self.parameters
+
+    @property
     def latent_per_pixel(self) -> float:
         return self.encoder[-1][-1] / self.grid**2
 
@@ -88,6 +102,8 @@ class TrainConfig(Section):
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     consistency: Annotated[float, Field(ge=0, le=100)] = 1.0
+    input_bits: Bits | None = None
+    target_bits: Bits | None = None
 
 
 class NoiseConfig(Section):

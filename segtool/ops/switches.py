@@ -96,6 +96,9 @@ class Switches:
             raise ValueError(
                 f"{op}: values must be on the switches' device {self.device}, got {values.device}"
             )
+        return self.in_layout(channels_last)
+
+    def in_layout(self, channels_last: int) -> Self:
         if self.geometry.channels_last == channels_last:
             return self
         return self.from_positions(self.positions(), Geometry(channels_last, *self.geometry[1:]))

@@ -1,0 +1,87 @@
+"""The model as an ONNX graph with free batch, height and width.
+
+The graph is written from the list of blocks. Tracing would fix the sizes that unpooling restores.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from segtool.errors import SegtoolError
+from segtool.model.network import MID_GREY, Network
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise SegtoolError("export needs the onnx extra, segtool[onnx]: pip install onnx") from error
+
+OPSET, _IR_VERSION = 19, 9
+_WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
+
+
+def to_onnx(model: Network) -> bytes:
+    """Input "image" and output "output", both float32 (batch, channels, height, width) in 0..1."""
+    graph, bridges = _Graph(), {}
+    grey = graph.constant(np.float32(MID_GREY))
+    x = graph.add("Sub", "image", grey)
+    for block in model.twin().cpu().eval().blocks():
+        block.fold()
+        spec, source = block.spec, x
+        if spec.unpool:
+            shape, indices, skip = bridges[spec.level]
+        if spec.unpool == "max":
+            x = _unpool(graph, x, indices, shape)
+        elif spec.unpool:
+            scales = graph.constant(np.array([1, 1, 2, 2], np.float32))
+            x = graph.add("Resize", x, "", scales, mode="nearest")
+        weights = map(graph.constant, block.conv.state_dict().values())
+        x = graph.add("Conv", x, *weights, pads=[spec.kernel // 2] * 4)
+        if spec.unpool == "average":
+            ends = graph.add("Gather", shape, axes := graph.constant([2, 3]))
+            x = graph.add("Slice", x, graph.constant([0, 0]), ends, axes)
+        if spec.unpool and spec.skip:
+            x = graph.add("Add", x, skip)
+        if (norm := block.norm) is not None:
+            terms = norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var
+            x = graph.add("BatchNormalization", x, *map(graph.constant, terms), epsilon=norm.eps)
+        if spec.relu:
+            x = graph.add("Relu", x)
+        if spec.pool:
+            bridges[spec.level] = graph.add("Shape", x), f"switches{spec.level + 1}", source
+        if spec.pool == "max":
+            x = graph.add("MaxPool", x, **_WINDOW)
+            graph.nodes[-1].output.append(bridges[spec.level][1])
+        elif spec.pool:
+            x = graph.add("AveragePool", x, **_WINDOW)
+    graph.nodes.append(helper.make_node("Add", [x, grey], ["output"]))
+
+    sizes = ["batch", model.config.model.channels, "height", "width"]
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, sizes)
+    output = helper.make_tensor_value_info("output", TensorProto.FLOAT, sizes)
+    body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)
+    versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
+    return bytes(helper.make_model(body, producer_name="segtool", **versions).SerializeToString())
+
+
+def _unpool(graph: "_Graph", x: str, indices: str, shape: str) -> str:
+    """Not MaxUnpool, which refuses an odd size that the pool rounded up."""
+    flat = graph.constant([-1])
+    zeros = graph.add("ConstantOfShape", graph.add("ReduceProd", shape))
+    places, values = (graph.add("Reshape", name, flat) for name in (indices, x))
+    return graph.add("Reshape", graph.add("ScatterElements", zeros, places, values), shape)
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{op.lower()}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
+        return name
+
+    def constant(self, value: Any) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name

@@ -1,0 +1,108 @@
+"""Running a model over a picture of any size, with the result that one pass would give.
+
+Tiles start on the pooling grid, so they pool the same windows as the whole picture would, and they
+overlap by the model's reach, so no kept pixel can tell that there was an edge.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.devices import require_memory
+from segtool.errors import SegtoolError
+from segtool.images.picture import Picture, as_model_input, from_model_output, to_pixels, to_tensor
+from segtool.model.network import Network
+
+_TILE_MEMORY = {"cpu": 1 << 27}
+_GPU_TILE_MEMORY = 1 << 30
+
+Area = tuple[slice, slice]
+
+
+class Tile(NamedTuple):
+    seen: Area
+    """What the network is given."""
+    kept: Area
+    """The part of that which goes into the result."""
+
+    @property
+    def kept_within_seen(self) -> Area:
+        rows, columns = (
+            slice(kept.start - seen.start, kept.stop - seen.start)
+            for seen, kept in zip(self.seen, self.kept, strict=True)
+        )
+        return rows, columns
+
+    def pooled(self, level: int) -> "Tile":
+        """The same tile, after that many poolings."""
+
+        def shrink(span: slice) -> slice:
+            return slice(span.start >> level, -(-span.stop >> level))
+
+        return Tile(*((shrink(rows), shrink(columns)) for rows, columns in self))
+
+
+def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Iterator[Tile]:
+    """`side` is the kept part's, rounded up to the grid. By default it suits the model."""
+    shape = model.config.model
+    margin = _round_up(shape.reach, shape.grid)
+    side = _round_up(side or default_side(model), shape.grid)
+    seen = [min(length, side + 2 * margin) for length in size]
+    needed = shape.memory(1, seen[0], seen[1], training=False)
+    require_memory(model.device, needed, f"a tile of {seen[1]}x{seen[0]}")
+
+    def spans(length: int) -> Iterator[tuple[slice, slice]]:
+        step = length if length <= side + 2 * margin else side
+        for start in range(0, length, step):
+            stop = min(start + step, length)
+            yield slice(max(start - margin, 0), min(stop + margin, length)), slice(start, stop)
+
+    for seen_rows, kept_rows in spans(size[0]):
+        for seen_columns, kept_columns in spans(size[1]):
+            yield Tile((seen_rows, seen_columns), (kept_rows, kept_columns))
+
+
+def default_side(model: Network) -> int:
+    shape = model.config.model
+    per_pixel = max((b.inputs + b.outputs) * 4 / 4**b.level for b in shape.blocks)
+    fitting = (_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY) / per_pixel) ** 0.5
+    return max(int(fitting), 4 * shape.reach)
+
+
+def output_white(model: Network, picture: Picture) -> int:
+    return picture.white(model.config.train.target_bits or model.config.train.input_bits)
+
+
+def model_input(model: Network, pixels: np.ndarray, white: int) -> Tensor:
+    return as_model_input(to_tensor(pixels, white).to(model.device), model.config.model.channels)
+
+
+def keep(out: np.ndarray, tile: Tile, y: Tensor, white: int) -> None:
+    """Store the kept part of the model's output for a tile."""
+    y = from_model_output(y[(..., *tile.kept_within_seen)], out.shape[2])
+    pixels = to_pixels(y, white)
+    if np.isnan(pixels.max()):
+        raise SegtoolError("the model gives NaN for this picture: its weights are not usable")
+    out[tile.kept] = pixels
+
+
+@torch.inference_mode()
+def restore(
+    model: Network, picture: Picture, side: int | None = None, noisy: np.ndarray | None = None
+) -> Picture:
+    """The model's version of `picture`, or of `noisy` floats that stand in for its pixels."""
+    pixels = picture.pixels if noisy is None else noisy
+    out = np.empty(pixels.shape, picture.pixels.dtype)
+    white = picture.white(model.config.train.input_bits)
+    for tile in cut(model, picture.size, side):
+        y = model(model_input(model, pixels[tile.seen], white))
+        keep(out, tile, y, output_white(model, picture))
+    return replace(picture, pixels=out)
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
