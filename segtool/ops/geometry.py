@@ -40,6 +40,11 @@ class Geometry(NamedTuple):
         return self.kh > self.sh or self.kw > self.sw
 
     @property
+    def covers(self) -> int:
+        """The most windows that can lie over one pixel."""
+        return -(-self.kh // self.sh) * -(-self.kw // self.sw)
+
+    @property
     def is_halving(self) -> bool:
         """Whether these are SegNet's windows: 2x2, stride 2, rounding up."""
         return self == halving(self.height, self.width, self.channels_last)

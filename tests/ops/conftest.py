@@ -24,6 +24,8 @@ def running_on(target):
             patch.setenv("SEGTOOL_ISA", target)
         elif target == "interpreter":
             patch.setitem(registry.BACKENDS, "cpu", "cuda")
+            # The interpreter's time goes by the number of programs, so it gets larger blocks.
+            patch.setattr("segtool.ops.cuda.launch._BLOCK_BYTES", 1 << 16)
         native.kernels.cache_clear()
         yield "cuda" if target == "cuda" else "cpu"
     native.kernels.cache_clear()

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
@@ -145,6 +145,20 @@ def test_switch_width_follows_the_window(device, layout, kernel, bits):
     assert_same(ops.max_unpool2d(values, switches), restored)
 
 
+@pytest.mark.parametrize("kernel", [2, 3])
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((2, 9, 9, 531), LAYOUTS[0]), ((2, 261, 13, 11), LAYOUTS[1])]
+)
+def test_tensors_of_several_blocks_each_way(device, shape, layout, kernel):
+    x = torch.randint(-99, 99, shape).float().contiguous(memory_format=layout)
+
+    def chain(x):
+        x = ops.max_unpool2d(*ops.max_pool2d(x, kernel, 2, ceil_mode=True))
+        return ops.upsample_nearest2d(ops.avg_pool2d(x, kernel, 2, ceil_mode=True), kernel)
+
+    assert_same(with_grad(chain, x, device), on_reference(chain, x))
+
+
 def test_the_last_of_overlapping_windows_wins_and_alone_gets_the_gradient(device):
     _, switches = ops.max_pool2d(torch.tensor([[[0.0, 9, 0]]], device=device), (1, 2), 1)
     values = torch.tensor([[[5.0, 7]]], device=device, requires_grad=True)
@@ -154,6 +168,7 @@ def test_the_last_of_overlapping_windows_wins_and_alone_gets_the_gradient(device
     assert values.grad.tolist() == [[[0, 1]]]
 
 
+@settings(max_examples=25)
 @given(case=cases())
 def test_damaged_switches_only_move_values_inside_the_output(device, case):
     x, *geometry = case

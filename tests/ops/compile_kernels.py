@@ -1,0 +1,91 @@
+"""Compiles what the real launchers ask for, for GPUs that need not be here.
+
+A program of its own, as Triton cannot compile while TRITON_INTERPRET is set. It prints one JSON
+record per kernel, with the width of its widest global load and store.
+"""
+
+import json
+import re
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+from segtool.ops import cuda
+from segtool.ops.geometry import Geometry, halving, new_image, pooling
+
+TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
+BACKEND = make_backend(TARGET)
+
+
+def widths(ptx, instruction):
+    """Bytes moved by each such instruction."""
+    found = re.findall(rf"\b{instruction}\.global\S*?(?:\.v(\d))?\.[bfus](\d+)\s", ptx)
+    return [int(lanes or 1) * int(bits) // 8 for lanes, bits in found]
+
+
+def compile_instead(kernel, *args, grid, warmup, **kwargs):
+    bind = create_function_from_signature(kernel.signature, kernel.params, BACKEND)
+    options, signature, constants, attributes = kernel._pack_args(
+        BACKEND, kwargs, *bind(*args, **kwargs)
+    )
+    source = ASTSource(kernel, signature, constants, attributes)
+    ptx = triton.compile(source, target=TARGET, options=options.__dict__).asm["ptx"]
+    plan = kwargs["P"]
+    record = {
+        "kernel": kernel.__name__,
+        "case": CASE,
+        "wide": plan.wide,
+        "loads": widths(ptx, "ld"),
+        "stores": widths(ptx, "st"),
+        "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
+    }
+    print(json.dumps(record))
+
+
+def tensors(g: Geometry, batch, channels, dtype):
+    like = torch.empty(batch, channels, 1, 1, dtype=dtype, device="meta")
+    big = new_image(like, channels, g.height, g.width, g.channels_last)
+    return big, g.new_small(big), g.new_switches(big)
+
+
+def launch_pooling(g, batch, channels, dtype):
+    big, small, switches = tensors(g, batch, channels, dtype)
+    cuda.max_pool(g, big, small, switches)
+    for last_wins in {True, not g.overlapping}:
+        cuda.scatter(g, small, big, switches, last_wins)
+        cuda.gather(g, big, small, switches, last_wins)
+    cuda.avg_pool(g, big, small, False)
+    cuda.avg_pool_backward(g, small, big, False)
+    cuda.upsample(g, small, big)
+    cuda.upsample_backward(g, big, small)
+
+
+def launch_batch_norm(dtype):
+    big, small, switches = tensors(halving(512, 512), 16, 64, dtype)
+    stats = torch.empty(4, 64, device="meta")
+    cuda.channel_moments(big, stats[0], stats[1])
+    cuda.scale_and_finish(big, None, None, True, small, switches)
+    for out, packed in (small, switches), (big, None):
+        cuda.scale_and_finish(big, stats[0], stats[1], True, out, packed)
+        cuda.batch_norm_backward(big, stats, out, packed, True, big, stats[:2])
+
+
+JITFunction.run = compile_instead
+for channels_last in 0, 1:
+    CASE = "tuned"
+    for dtype in torch.float32, torch.bfloat16:
+        launch_pooling(halving(512, 512, channels_last), 16, 64, dtype)
+    CASE = "huge"
+    launch_pooling(halving(8191, 8191, channels_last), 1, 40, torch.float16)
+    CASE = "general"
+    window = (3, 3, 2, 2, 1, 1) if channels_last else (17, 16, 1, 3, 0, 2)
+    dtype = torch.bfloat16 if channels_last else torch.float64
+    launch_pooling(pooling("", (45, 60), window, True, channels_last), 1, 3, dtype)
+CASE = "one pixel"  # Triton turns an argument that is 1 into a constant.
+launch_pooling(halving(1, 1, 0), 1, 1, torch.float32)
+CASE = "norm"
+launch_batch_norm(torch.bfloat16)
