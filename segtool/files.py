@@ -41,6 +41,11 @@ def check_outputs(outputs: list[Path], inputs: list[Path], force: bool) -> None:
         raise SegtoolError(f"{existing[0]} exists: add --force to replace it")
 
 
+def require_suffix(path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise SegtoolError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
+
+
 def identity(path: Path) -> tuple[int, int]:
     """The same for every name of one file, links included."""
     status = path.stat()

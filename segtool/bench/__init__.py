@@ -1,0 +1,1 @@
+"""Benchmarks: of ops, of whole models and of each layer."""

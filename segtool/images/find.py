@@ -41,7 +41,9 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
             paths = (here / file for file in files if _is_wanted(file) and file not in ours)
             found += [path for path in paths if path.suffix.lower() in SUFFIXES]
     if not found:
-        raise SegtoolError(f"{folder}: no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)")
+        raise SegtoolError(
+            f"{folder}: no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
+        )
     return sorted(found)
 
 

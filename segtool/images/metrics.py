@@ -32,7 +32,10 @@ def compare(picture: Picture, truth: Picture) -> Quality:
     sums = np.zeros(4)
     for top in range(0, height, _TILE):
         for left in range(0, width, _TILE):
-            area = slice(top, top + _TILE + window[0] - 1), slice(left, left + _TILE + window[1] - 1)
+            area = (
+                slice(top, top + _TILE + window[0] - 1),
+                slice(left, left + _TILE + window[1] - 1),
+            )
             ours, theirs = picture.crop(*area), truth.crop(*area)
             x, y = _planes(ours.pixels, white), _planes(theirs.pixels, truth.white())
             visible = torch.ones(theirs.size)

@@ -20,7 +20,7 @@ Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below a 200-megapi
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF"]
-_ORIENTATION = 274
+_ORIENTATION, _SIDEWAYS = 274, (5, 6, 7, 8)
 _PNG_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 
 if find_spec("pillow_heif"):
@@ -31,7 +31,8 @@ if find_spec("pillow_heif"):
 
 
 class Header(NamedTuple):
-    pixels: int
+    size: tuple[int, int]
+    """(height, width), once upright."""
     grey: bool
 
 
@@ -39,8 +40,13 @@ def read_header(path: Path) -> Header:
     """Checks what can be checked without decoding."""
     with _opened(path) as source:
         if isinstance(source, tifffile.TiffPage):
-            return Header(source.imagelength * source.imagewidth, source.samplesperpixel < 3)
-        return Header(source.height * source.width, _is_grey(source))
+            size, grey = (source.imagelength, source.imagewidth), source.samplesperpixel < 3
+            turned = source.tags.valueof(_ORIENTATION) in _SIDEWAYS
+        else:
+            size, grey = (source.height, source.width), _is_grey(source)
+            # Pillow reports a TIFF's size upright already.
+            turned = source.format != "TIFF" and _orientation(source) in _SIDEWAYS
+        return Header(size[::-1] if turned else size, grey)
 
 
 def read_picture(path: Path) -> Picture:
@@ -55,10 +61,16 @@ def read_picture(path: Path) -> Picture:
 def read_pair(path: Path, target: Path | None) -> tuple[Picture, Picture | None]:
     picture = read_picture(path)
     truth = None if target is None else read_picture(target)
-    if truth is not None and truth.size != picture.size:
-        ours, theirs = (f"{width}x{height}" for height, width in (picture.size, truth.size))
-        raise SegtoolError(f"{path} is {ours}, but its target {target} is {theirs}")
+    check_sizes(path, target, picture.size, (truth or picture).size)
     return picture, truth
+
+
+def check_sizes(
+    path: Path, target: Path | None, size: tuple[int, int], target_size: tuple[int, int]
+) -> None:
+    if size != target_size:
+        ours, theirs = (f"{width}x{height}" for height, width in (size, target_size))
+        raise SegtoolError(f"{path} is {ours}, but its target {target} is {theirs}")
 
 
 @contextmanager
@@ -106,6 +118,12 @@ def _count_frames(image: Any) -> int:
     return getattr(image, "n_frames", 1)
 
 
+def _orientation(image: Image.Image) -> int | None:
+    # PNG's own method would decode the whole picture to look for EXIF behind it.
+    exif = Image.Image.getexif(image) if image.format == "PNG" else image.getexif()
+    return exif.get(_ORIENTATION)
+
+
 def _is_grey(image: Image.Image) -> bool:
     if image.format == "PNG":  # Pillow calls 16-bit grey with alpha RGBA.
         return not str(image.tile[0].args).startswith(("RGB", "P"))
@@ -114,7 +132,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 def _eight_bit(image: Image.Image) -> Picture:
     image.load()
-    orientation, profile = image.getexif().get(_ORIENTATION), image.info.get("icc_profile")
+    orientation, profile = _orientation(image), image.info.get("icc_profile")
     mode = ("L" if _is_grey(image) else "RGB") + ("A" if image.has_transparency_data else "")
     if image.mode == "CMYK" and profile:
         ink = ImageCms.ImageCmsProfile(io.BytesIO(profile))
@@ -139,10 +157,8 @@ def _png(path: Path, image: Image.Image) -> Picture:
         if name in _PNG_COLOUR_CHUNKS:
             colour[name.decode()] = data[start : start + length]
         stream.seek(start + length + 4)
-    # The base class's method, as PNG's own would decode the whole picture a second time.
-    orientation = Image.Image.getexif(image).get(_ORIENTATION)
     pixels = imagecodecs.png_decode(data)
-    return _assemble(pixels, orientation, image.info.get("icc_profile"), colour)
+    return _assemble(pixels, _orientation(image), image.info.get("icc_profile"), colour)
 
 
 def _deep_tiff(page: tifffile.TiffPage) -> Picture:
@@ -172,7 +188,7 @@ def _assemble(
     png_colour: dict[str, bytes] | None = None,
 ) -> Picture:
     pixels = np.atleast_3d(pixels)
-    if orientation in (5, 6, 7, 8):
+    if orientation in _SIDEWAYS:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]

@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 from segtool.errors import SegtoolError, first_line
-from segtool.files import write_file
+from segtool.files import require_suffix, write_file
 from segtool.images.picture import Picture
 
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
@@ -28,13 +28,8 @@ WRITABLE = (".png", *TIFF_SUFFIXES, *_EIGHT_BIT)
 _PNG_HEADER_END = 33
 
 
-def check_writable(path: Path) -> None:
-    if path.suffix.lower() not in WRITABLE:
-        raise SegtoolError(f"cannot write {path}: end its name in one of {', '.join(WRITABLE)}")
-
-
 def write_picture(path: Path, picture: Picture) -> None:
-    check_writable(path)
+    require_suffix(path, *WRITABLE)
     suffix, stream = path.suffix.lower(), io.BytesIO()
     try:
         if suffix == ".png":

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from segtool.devices import require_memory
 from segtool.errors import SegtoolError
+from segtool.files import require_suffix
 from segtool.images.picture import Picture
 from segtool.images.read import read_picture
-from segtool.images.write import check_writable, write_picture
+from segtool.images.write import WRITABLE, write_picture
 from segtool.inference.jobs import Job
 from segtool.inference.tiles import Tile, cut, default_side, keep, model_input, output_white
 from segtool.model.container import Format, read_container, write_container
@@ -71,7 +72,7 @@ def encode(model: Network, job: Job, latent_only: bool = False) -> Encoding:
 @torch.inference_mode()
 def decode(model: Network, job: Job) -> Picture:
     require_code(model)
-    check_writable(job.output)
+    require_suffix(job.output, *WRITABLE)
     header, tensors, _ = read_container(job.source, CODE)
     if header["model"] != fingerprint(model):
         raise SegtoolError(

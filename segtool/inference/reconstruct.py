@@ -1,16 +1,19 @@
 """Passing image files through a model."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from segtool.files import require_suffix
 from segtool.images.metrics import compare
 from segtool.images.read import read_picture
 from segtool.images.sheet import comparison, sheet
-from segtool.images.write import TIFF_SUFFIXES, check_writable, write_picture
+from segtool.images.write import TIFF_SUFFIXES, WRITABLE, write_picture
 from segtool.inference.jobs import Job
 from segtool.inference.tiles import restore
 from segtool.model.network import Network
+from segtool.stopwatch import Recorder
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,17 @@ def lossless_suffix(source: Path) -> str:
 
 
 def reconstruct(
-    model: Network, job: Job, tile: int | None = None, with_sheet: bool = False
+    model: Network,
+    job: Job,
+    tile: int | None = None,
+    with_sheet: bool = False,
+    recorder: Recorder | None = None,
 ) -> Reconstruction:
-    check_writable(job.output)
+    require_suffix(job.output, *WRITABLE)
     picture = read_picture(job.source)
     start = time.perf_counter()
-    result = restore(model, picture, tile)
+    with recorder or nullcontext():
+        result = restore(model, picture, tile)
     milliseconds = (time.perf_counter() - start) * 1000
     write_picture(job.output, result)
     faithful = model.config.reproduces_input

@@ -29,6 +29,17 @@ class BlockSpec:
     """A pooling block's input is added to the convolution of the block that undoes the pooling."""
 
     @property
+    def summary(self) -> str:
+        steps = (
+            {"max": "U", "average": "up", None: ""}[self.unpool],
+            f"conv{self.kernel}",
+            "BN" * self.norm,
+            "ReLU" * self.relu,
+            {"max": "P", "average": "avg", None: ""}[self.pool],
+        )
+        return "+".join(filter(None, steps))
+
+    @property
     def parameters(self) -> int:
         return self.outputs * (self.inputs * self.kernel**2 + (2 if self.norm else 1))
 

@@ -21,8 +21,8 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     channels: Annotated[int, Field(ge=1, le=3)] = 3
-    encoder: Stages = [[32], [64], [128]]
-    decoder: Stages = [[64], [32], []]
+    encoder: Stages = [[64], [64], [128]]
+    decoder: Stages = [[64], [64], []]
     kernel: KernelSize = 3
     output_kernel: KernelSize = 3
     pooling: Literal["max", "average"] = "max"

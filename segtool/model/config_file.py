@@ -48,7 +48,9 @@ def _apply(data: dict[str, Any], override: str) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     section, dot, name = key.partition(".")
     if not (equals and dot and isinstance(data.setdefault(section, {}), dict)):
-        raise SegtoolError(f"--set takes SECTION.KEY=VALUE, such as train.crop=64, not {override!r}")
+        raise SegtoolError(
+            f"--set takes SECTION.KEY=VALUE, such as train.crop=64, not {override!r}"
+        )
     try:
         data[section][name] = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

@@ -58,7 +58,9 @@ class Network(nn.Module):
         """`rectified` says that the latent comes straight from the encoder's last ReLU."""
         x = code.latent
         for block in self.blocks("decoder"):
-            x, _ = block(x, code.bridges[block.spec.level] if block.spec.unpool else None, rectified)
+            x, _ = block(
+                x, code.bridges[block.spec.level] if block.spec.unpool else None, rectified
+            )
             rectified = block.spec.relu
         return x + MID_GREY
 

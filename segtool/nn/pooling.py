@@ -44,7 +44,9 @@ class MaxUnpool2d(nn.MaxUnpool2d):
 class AvgPool2d(nn.AvgPool2d):
     def forward(self, input: Tensor) -> Tensor:
         if self.divisor_override is not None:
-            raise ValueError(f"AvgPool2d: divisor_override must be None, got {self.divisor_override}")
+            raise ValueError(
+                f"AvgPool2d: divisor_override must be None, got {self.divisor_override}"
+            )
         geometry = self.kernel_size, self.stride, self.padding
         return ops.avg_pool2d(input, *geometry, self.ceil_mode, self.count_include_pad)
 

@@ -55,7 +55,9 @@ def unpool_conv2d(
     fusable = _fusable(op, values, weight, bias, skip)
     shape = (values.shape[0], weight.shape[0], *switches.input_size)
     if skip is not None and skip.shape != shape:
-        raise ValueError(f"{op}: skip must have the output's shape {shape}, got {tuple(skip.shape)}")
+        raise ValueError(
+            f"{op}: skip must have the output's shape {shape}, got {tuple(skip.shape)}"
+        )
     if fusable and switches.geometry.is_halving:
         packed, size = switches.fitted(op, values, 1).packed, list(switches.input_size)
         return FusedConv.apply(values, weight, bias, skip, packed, size, relu, False, rectified)[0]

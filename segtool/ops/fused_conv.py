@@ -146,6 +146,38 @@ def _run_backward(
     return results
 
 
+def forward_multiplies(
+    x: Tensor, weight: Tensor, _b: Any, _s: Any, unpool: Tensor | None, size: list[int], *_: Any
+) -> int:
+    """How many the kernels really do for these arguments of the forward op."""
+    c = _shape(x, weight, unpool, size)
+    if unpool is None:
+        return launch.dense_multiplies(c, launch.dense_method(c))
+    return launch.sparse_multiplies(c, x)
+
+
+def backward_multiplies(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    out: Tensor | None,
+    unpool: Tensor | None,
+    pool: Tensor | None,
+    size: list[int],
+    rectified: bool,
+    wants_x: bool,
+    _: bool,
+) -> int:
+    c = _shape(x, weight, unpool, size)
+    if unpool is not None:
+        return (1 + wants_x) * launch.sparse_multiplies(c, x, rectified or not wants_x)
+    if pool is not None:
+        gated = grad if out is None else grad * (out > 0)
+        return (1 + wants_x) * launch.sparse_multiplies(c.reversed(), gated)
+    for_x = launch.dense_multiplies(c, launch.dense_method(c.reversed()))
+    return launch.dense_multiplies(c, launch.filter_grad_method(c)) + wants_x * for_x
+
+
 _forward = define(
     "_conv(Tensor x, Tensor weight, Tensor? bias, Tensor? skip, Tensor? unpool, SymInt[] size, "
     "bool relu, bool pool) -> (Tensor, Tensor)",

@@ -69,7 +69,9 @@ def test_a_large_mean_does_not_cancel_the_variance(device):
     x = torch.randn(2, 4, 40, 40, device=device) + 3000
     norm = torch.nn.BatchNorm2d(4, momentum=1).to(device)
     ops.batch_norm2d(x, norm)
-    torch.testing.assert_close(norm.running_var, x.double().var((0, 2, 3)).float(), rtol=1e-4, atol=0)
+    torch.testing.assert_close(
+        norm.running_var, x.double().var((0, 2, 3)).float(), rtol=1e-4, atol=0
+    )
 
 
 @pytest.mark.parametrize("bias", [False, True])

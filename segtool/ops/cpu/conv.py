@@ -75,6 +75,17 @@ def is_sparse(c: Conv) -> bool:
     return c.kernel in (3, 5, 7)
 
 
+def dense_multiplies(c: Conv, method: Method) -> int:
+    return c.pixels * c.inputs * c.outputs * (4 if method == "winograd" else c.kernel**2)
+
+
+def sparse_multiplies(c: Conv, values: Tensor, skips_zeros: bool = True) -> int:
+    if not is_sparse(c):
+        return dense_multiplies(c, dense_method(c))
+    count = int(values.count_nonzero()) if skips_zeros else values.numel()
+    return count * c.outputs * c.kernel**2
+
+
 def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish) -> None:
     method = dense_method(c)
     pooling = finish.switches is not None

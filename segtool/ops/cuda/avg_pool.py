@@ -1,6 +1,5 @@
 """Average pooling."""
 
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -29,7 +28,9 @@ def avg_pool_backward(g: Geometry, small: Tensor, big: Tensor, count_padding: bo
 
 
 @triton.jit
-def _share(value: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr, PADDING: tl.constexpr) -> tl.tensor:
+def _share(
+    value: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr, PADDING: tl.constexpr
+) -> tl.tensor:
     """`value` over the window's divisor."""
     top, left = window[1] * P.sh - P.ph, window[2] * P.sw - P.pw
     rows = tl.minimum(top + P.kh, size[1] + PADDING * P.ph) - tl.maximum(top, -PADDING * P.ph)
@@ -44,7 +45,9 @@ def _share(value: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr, 
 
 
 @triton.jit
-def _avg_pool(big: tl.tensor, small: tl.tensor, size: tl.tuple, P: tl.constexpr, PADDING: tl.constexpr) -> None:
+def _avg_pool(
+    big: tl.tensor, small: tl.tensor, size: tl.tuple, P: tl.constexpr, PADDING: tl.constexpr
+) -> None:
     window = window_site(size, P)
     mean = _share(window_sum(big, window, size, P), window, size, P, PADDING)
     store_small(small, window, mean, size, P, False)
@@ -52,7 +55,12 @@ def _avg_pool(big: tl.tensor, small: tl.tensor, size: tl.tuple, P: tl.constexpr,
 
 @triton.jit
 def _avg_pool_backward(
-    small: tl.tensor, big: tl.tensor, size: tl.tuple, P: tl.constexpr, COVERS: tl.constexpr, PADDING: tl.constexpr
+    small: tl.tensor,
+    big: tl.tensor,
+    size: tl.tuple,
+    P: tl.constexpr,
+    COVERS: tl.constexpr,
+    PADDING: tl.constexpr,
 ) -> None:
     if P.halving:
         site = window_site(size, P)

@@ -75,18 +75,24 @@ def _reduce(kernel: Any, x: Tensor, *arguments: Tensor | None, **constants: bool
 
 
 @triton.jit
-def _per_channel(table: tl.tensor, row: tl.constexpr, window: tl.tuple, P: tl.constexpr) -> tl.tensor:
+def _per_channel(
+    table: tl.tensor, row: tl.constexpr, window: tl.tuple, P: tl.constexpr
+) -> tl.tensor:
     return tl.load(table + row * P.channels + window[3], window[3] < P.channels, other=0)
 
 
 @triton.jit
-def _repeat_site(repeat: tl.tensor, size: tl.tuple, P: tl.constexpr, REPEATS: tl.constexpr) -> tl.tuple:
+def _repeat_site(
+    repeat: tl.tensor, size: tl.tuple, P: tl.constexpr, REPEATS: tl.constexpr
+) -> tl.tuple:
     lines, elements = program(size[4], P)
     return site_in((lines * REPEATS + repeat, elements), size[0], size[3], size[4], P)
 
 
 @triton.jit
-def _store_sums(partial: tl.tensor, first: tl.tensor, second: tl.tensor, size: tl.tuple, P: tl.constexpr) -> None:
+def _store_sums(
+    partial: tl.tensor, first: tl.tensor, second: tl.tensor, size: tl.tuple, P: tl.constexpr
+) -> None:
     row, elements = program(size[4], P)
     channel = elements * P.elements + tl.arange(0, P.elements)
     at = partial + row.to(tl.int64) * (2 * P.channels) + channel
@@ -96,7 +102,12 @@ def _store_sums(partial: tl.tensor, first: tl.tensor, second: tl.tensor, size: t
 
 @triton.jit
 def _moments(
-    x: tl.tensor, origin: tl.tensor, partial: tl.tensor, size: tl.tuple, P: tl.constexpr, REPEATS: tl.constexpr
+    x: tl.tensor,
+    origin: tl.tensor,
+    partial: tl.tensor,
+    size: tl.tuple,
+    P: tl.constexpr,
+    REPEATS: tl.constexpr,
 ) -> None:
     total, squares = zeros(x, P), zeros(x, P)
     for repeat in range(REPEATS):

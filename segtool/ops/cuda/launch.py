@@ -71,7 +71,9 @@ def over_pixels(g: Geometry, big: Tensor) -> Launch:
 def _launch(g: Geometry, big: Tensor, rows: int, columns: int) -> Launch:
     batch, channels = big.shape[:2]
     planes, inner = (batch, channels) if g.channels_last else (batch * channels, 1)
-    lines, length = (planes * rows * columns, inner) if g.channels_last else (planes * rows, columns)
+    lines, length = (
+        (planes * rows * columns, inner) if g.channels_last else (planes * rows, columns)
+    )
     elements = min(max(triton.next_power_of_2(length), 4), _LONGEST_RUN)
     block_lines = _BLOCK_BYTES // big.element_size() // elements
     padded = (g.height + g.kh + g.sh) * (g.width + g.kw + g.sw * _LONGEST_RUN)

@@ -1,6 +1,5 @@
 """Max pooling."""
 
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -26,7 +25,9 @@ def best_of_four(four: tl.tuple, window: tl.tuple, size: tl.tuple, P: tl.constex
 
 
 @triton.jit
-def _max_pool(big: tl.tensor, small: tl.tensor, switches: tl.tensor, size: tl.tuple, P: tl.constexpr) -> None:
+def _max_pool(
+    big: tl.tensor, small: tl.tensor, switches: tl.tensor, size: tl.tuple, P: tl.constexpr
+) -> None:
     window = window_site(size, P)
     if P.halving:
         best, chosen = best_of_four(load_four(big, window, size, P), window, size, P)

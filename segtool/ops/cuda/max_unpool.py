@@ -1,6 +1,5 @@
 """Moving values along switches, for max unpooling and for max pooling's gradient."""
 
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -66,7 +65,12 @@ def _scatter(
 
 @triton.jit
 def _gather(
-    big: tl.tensor, small: tl.tensor, switches: tl.tensor, size: tl.tuple, P: tl.constexpr, RIVALS: tl.constexpr
+    big: tl.tensor,
+    small: tl.tensor,
+    switches: tl.tensor,
+    size: tl.tuple,
+    P: tl.constexpr,
+    RIVALS: tl.constexpr,
 ) -> None:
     window = window_site(size, P)
     if P.halving:

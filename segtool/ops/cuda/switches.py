@@ -1,6 +1,5 @@
 """Device functions for packed switches, in the layout of `segtool.ops.packing`."""
 
-
 import torch
 import triton
 import triton.language as tl
@@ -33,7 +32,9 @@ def _block_bytes(window: tl.tuple, size: tl.tuple, P: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def load_switches(switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr) -> tl.tensor:
+def load_switches(
+    switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr
+) -> tl.tensor:
     """Of any windows. One that is not valid gets -1."""
     if P.bits == 2:
         start, _, element = _line(window, size, P)
@@ -45,7 +46,9 @@ def load_switches(switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.c
 
 
 @triton.jit
-def load_own_pairs(switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr) -> tl.tensor:
+def load_own_pairs(
+    switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr
+) -> tl.tensor:
     """The 2-bit switches of this program's own windows, reading each byte once."""
     at, valid = _block_bytes(window, size, P)
     packed = tl.load(switches + at, valid, other=0).to(tl.int32)
@@ -54,7 +57,9 @@ def load_own_pairs(switches: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.
 
 
 @triton.jit
-def store_switches(switches: tl.tensor, window: tl.tuple, codes: tl.tensor, size: tl.tuple, P: tl.constexpr) -> None:
+def store_switches(
+    switches: tl.tensor, window: tl.tuple, codes: tl.tensor, size: tl.tuple, P: tl.constexpr
+) -> None:
     """Of this program's own windows."""
     if P.bits == 2:
         fours = tl.reshape(tl.where(window[4], codes, 0), (P.lines, P.elements // 4, 4))

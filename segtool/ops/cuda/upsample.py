@@ -1,6 +1,5 @@
 """Nearest upsampling: its blocks are pooling windows whose stride equals their size."""
 
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -35,7 +34,9 @@ def _upsample(small: tl.tensor, big: tl.tensor, size: tl.tuple, P: tl.constexpr)
         store_four(big, window, (value, value, value, value), size, P, True)
     else:
         pixel = pixel_site(size, P)
-        store_big(big, pixel, load_small(small, cover(pixel, 0, size, P)[0], size, P), size, P, True)
+        store_big(
+            big, pixel, load_small(small, cover(pixel, 0, size, P)[0], size, P), size, P, True
+        )
 
 
 @triton.jit

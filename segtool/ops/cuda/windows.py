@@ -4,7 +4,6 @@ A site is (plane, y, x, channel, valid), each of which broadcasts to (P.lines, P
 and `P` are those of `Launch`.
 """
 
-
 import triton
 import triton.language as tl
 
@@ -17,7 +16,9 @@ def program(columns: tl.tensor, P: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def site_in(block: tl.tuple, planes: tl.tensor, rows: tl.tensor, columns: tl.tensor, P: tl.constexpr) -> tl.tuple:
+def site_in(
+    block: tl.tuple, planes: tl.tensor, rows: tl.tensor, columns: tl.tensor, P: tl.constexpr
+) -> tl.tuple:
     first_line, first_element = block
     if P.wide:
         first_line, first_element = first_line.to(tl.int64), first_element.to(tl.int64)
@@ -108,14 +109,24 @@ def load_small(small: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constex
 
 @triton.jit
 def store_big(
-    big: tl.tensor, pixel: tl.tuple, value: tl.tensor, size: tl.tuple, P: tl.constexpr, EXACT: tl.constexpr
+    big: tl.tensor,
+    pixel: tl.tuple,
+    value: tl.tensor,
+    size: tl.tuple,
+    P: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     tl.store(big + offset(pixel, size[1], size[2], P), narrow(value, big, EXACT), pixel[4])
 
 
 @triton.jit
 def store_small(
-    small: tl.tensor, window: tl.tuple, value: tl.tensor, size: tl.tuple, P: tl.constexpr, EXACT: tl.constexpr
+    small: tl.tensor,
+    window: tl.tuple,
+    value: tl.tensor,
+    size: tl.tuple,
+    P: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     tl.store(small + offset(window, size[3], size[4], P), narrow(value, small, EXACT), window[4])
 
@@ -129,7 +140,9 @@ def _planar_row(window: tl.tuple, ky: tl.constexpr, size: tl.tuple, P: tl.conste
 
 
 @triton.jit
-def _load_pair(big: tl.tensor, window: tl.tuple, ky: tl.constexpr, size: tl.tuple, P: tl.constexpr) -> tl.tuple:
+def _load_pair(
+    big: tl.tensor, window: tl.tuple, ky: tl.constexpr, size: tl.tuple, P: tl.constexpr
+) -> tl.tuple:
     if P.planar:
         row = load_big(big, _planar_row(window, ky, size, P), size, P)
         left, right = tl.split(tl.reshape(row, (P.lines, P.elements, 2)))
@@ -149,7 +162,12 @@ def load_four(big: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr)
 
 @triton.jit
 def store_four(
-    big: tl.tensor, window: tl.tuple, four: tl.tuple, size: tl.tuple, P: tl.constexpr, EXACT: tl.constexpr
+    big: tl.tensor,
+    window: tl.tuple,
+    four: tl.tuple,
+    size: tl.tuple,
+    P: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     for ky in tl.static_range(2):
         left, right = four[2 * ky], four[2 * ky + 1]

@@ -80,7 +80,8 @@ void scale_and_finish(Image image, Address x, Address scale, Finish finish) {
       const Floats factor = scale ? load_first((const float*)scale + c, rest) : splat<Floats>(1);
       const Floats bias = finisher.bias(c);
       Floats v[4];
-      unroll<4>([&](auto i) { v[i] = load_first((const float*)x + w.at[i] + c, rest) * factor + bias; });
+      unroll<4>(
+          [&](auto i) { v[i] = load_first((const float*)x + w.at[i] + c, rest) * factor + bias; });
       finisher.put_window(n, y, column, c, v);
     }
   });
@@ -104,7 +105,8 @@ void gate_and_sum(Image image, Address grad, Address out, Address gated, Address
 void channel_moments(Image image, Address x, Address mean, Address variance) {
   // Measuring from a pixel in the middle keeps a large mean from cancelling the variance.
   const Index channels = image.channels, count = pixels(image);
-  const float* origin = (const float*)x + (image.height / 2 * image.width + image.width / 2) * channels;
+  const float* origin =
+      (const float*)x + (image.height / 2 * image.width + image.width / 2) * channels;
   ChannelSums totals(image);
   totals.collect(count, [=](Index pixel, Index c, Floats& sum, Floats& squares) {
     const Floats d = stream((const float*)x + pixel * channels + c, channels - c) -

@@ -122,7 +122,8 @@ void correlate_few_inputs(const Conv c, const float* x, const float* grad, Addre
                   acc[tap][0] += value * line[i][0], acc[tap][1] += value * line[i][1];
                 });
               }
-              unroll<rows * K * kVectors>([&](auto i) { sum[i] += acc[i / kVectors][i % kVectors]; });
+              unroll<rows * K * kVectors>(
+                  [&](auto i) { sum[i] += acc[i / kVectors][i % kVectors]; });
             }
         }
     }
@@ -157,7 +158,8 @@ void convolve_few_outputs(const Conv c, const float* x, const float* filter, con
       const Index y = row % c.height;
       for (Index column = 0; column < c.width; column += span) {
         Floats acc[span][kFew] = {};
-        for (Index ky = std::max<Index>(pad - y, 0); ky < std::min(c.kernel, c.height + pad - y); ++ky)
+        for (Index ky = std::max<Index>(pad - y, 0); ky < std::min(c.kernel, c.height + pad - y);
+             ++ky)
           for (Index kx = 0; kx < c.kernel; ++kx) {
             const float* pixel[span];
             unroll<span>([&](auto p) {

@@ -1,4 +1,5 @@
-// The last step of every fused kernel: bias, skip, ReLU and pooling, while the sums are in registers.
+// The last step of every fused kernel: bias, skip, ReLU and pooling, while the sums are in
+// registers.
 #pragma once
 
 #include "switches.h"

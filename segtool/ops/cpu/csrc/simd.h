@@ -144,8 +144,8 @@ inline Floats held(Floats v) {
   return v;
 }
 
-// Hides where a pointer came from. GCC then gives it a register of its own, where an indexed operand
-// would cost an extra micro-op, and does not hoard what it read through it before.
+// Hides where a pointer came from. GCC then gives it a register of its own, where an indexed
+// operand would cost an extra micro-op, and does not hoard what it read through it before.
 template <class E>
 inline E* opaque(E* p) {
   asm("" : "+r"(p));

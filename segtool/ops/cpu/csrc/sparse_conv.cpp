@@ -41,7 +41,8 @@ class WideScatter {
     pack(Filter<K>(c_, filter, true));
     Tiles tiles{c_.batch, c_.height, c_.width, tile_rows, tile_columns};
     while (tiles.count() < 3 * c_.threads && tiles.rows > 16) tiles.rows /= 2;
-    share_among(c_.threads, tiles.count(), [&](int thread, Index i) { convolve(thread, tiles[i]); });
+    share_among(c_.threads, tiles.count(),
+                [&](int thread, Index i) { convolve(thread, tiles[i]); });
   }
 
  private:
@@ -172,7 +173,8 @@ void few_outputs_scatter(const Conv& c, const Pooled in, Address filter, const F
     for (int code = 0; code < 4; ++code)
       for (int tap = 0; tap < 9; ++tap) {
         const int pixel = (code / 2 + tap / 3) * 4 + code % 2 + tap % 3;
-        store_part((float*)(table.of() + (input * 4 + code) * patch) + pixel * kFew, taps[tap], kFew);
+        store_part((float*)(table.of() + (input * 4 + code) * patch) + pixel * kFew, taps[tap],
+                   kFew);
       }
   }
   const Scratch<float> sums((tile + 8) * pitch, c.threads);

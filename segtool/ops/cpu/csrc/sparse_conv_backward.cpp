@@ -146,8 +146,8 @@ class SparseBackward {
       }
   }
 
-  [[gnu::flatten]] static void dot_patches(List& list, int count, const float* tile, const Floats* weights,
-                          bool first) {
+  [[gnu::flatten]] static void dot_patches(List& list, int count, const float* tile,
+                                           const Floats* weights, bool first) {
     for (int e = 0; e < count; e += together) {
       const float* corner[together];
       Floats acc[together] = {};
@@ -170,7 +170,8 @@ class SparseBackward {
     }
   }
 
-  [[gnu::flatten]] static void add_patches(const List& list, int count, const float* tile, Floats* sums) {
+  [[gnu::flatten]] static void add_patches(const List& list, int count, const float* tile,
+                                           Floats* sums) {
     constexpr int passes = ceil_div(patch, kRegisters - 3), share = ceil_div(patch, passes);
     unroll<passes>([&](auto pass) {
       constexpr int begin = pass * share, n = std::min(share, patch - begin);

@@ -58,8 +58,8 @@ struct Cursor {
   Index height, width, n, y, x;
 };
 
-// Transforms the Side x Side patches around `count` windows. Term t of window w and channel vector v
-// goes to out[t * term_step + w * window_step + place(v)].
+// Transforms the Side x Side patches around `count` windows. Term t of window w and channel vector
+// v goes to out[t * term_step + w * window_step + place(v)].
 template <int Side, class F, class Place>
 void transform_patches(const float* image, Index channels, Index vectors, Cursor at, Index count,
                        F f, Floats* out, Index term_step, Index window_step, Place place) {

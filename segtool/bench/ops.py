@@ -1,0 +1,174 @@
+"""Each op beside torch's, and beside the time that moving its bytes must take."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from segtool import ops
+from segtool.bench.subject import Shape
+from segtool.bench.timing import race
+from segtool.devices import require_memory
+from segtool.errors import SegtoolError
+from segtool.ops import reference
+
+# The headline size, then SegNet's first and third pools on a CamVid frame.
+SHAPES: dict[str, list[Shape]] = {
+    "cpu": [(8, 32, 128, 128), (1, 64, 360, 480), (2, 256, 90, 120)],
+    "gpu": [(16, 64, 512, 512), (12, 64, 360, 480), (12, 256, 90, 120)],
+}
+LAYOUTS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
+
+
+@dataclass(frozen=True)
+class OpResult:
+    op: str
+    direction: str
+    shape: Shape
+    dtype: str
+    layout: str
+    ms: float
+    spread_ms: float
+    torch_ms: float
+    compiled_ms: float | None
+    floor_ms: float
+    speedup: float
+    percent_of_floor: float
+    switch_bytes: int
+    torch_index_bytes: int
+
+
+class _Case(NamedTuple):
+    name: str
+    x: Tensor
+    ours: Callable[[Tensor], Tensor]
+    stock: Callable[[Tensor], Tensor]
+    switches: ops.Switches | None = None
+
+
+def bench_ops(
+    shape: Shape, dtype: torch.dtype, device: torch.device, seconds: float, compiled: bool
+) -> Iterator[OpResult]:
+    """`compiled` adds torch.compile to the pool and unpool round trip."""
+    require_memory(device, 12 * torch.Size(shape).numel() * 4, f"a tensor of {shape}")
+    if min(shape[2:]) < 2:
+        raise SegtoolError("pooling 2x2 windows needs a size of at least 2x2")
+    for layout, memory_format in LAYOUTS.items():
+        big = torch.randn(shape, dtype=dtype, device=device).contiguous(memory_format=memory_format)
+        measure = partial(_measure, big, torch.empty_like(big), layout, seconds)
+        for case in _cases(big):
+            yield from measure(case)
+        yield from measure(_round_trip(big), together=True, compiled=compiled)
+
+
+def _cases(big: Tensor) -> Iterator[_Case]:
+    for kernel, padding in (2, 0), (3, 1):
+        yield from _pooling_cases(big, f"{kernel}x{kernel}/2", (kernel, 2, padding))
+    small = ops.avg_pool2d(big, 2)
+    stock = partial(F.interpolate, scale_factor=2)
+    yield _Case("upsample x2", small, lambda x: ops.upsample_nearest2d(x, 2), stock)
+
+
+def _pooling_cases(big: Tensor, label: str, window: tuple[int, int, int]) -> Iterator[_Case]:
+    values, switches = ops.max_pool2d(big, *window)
+    indices = F.max_pool2d(big, *window, return_indices=True)[1]
+    yield _Case(
+        f"max pool {label}",
+        big,
+        lambda x: ops.max_pool2d(x, *window)[0],
+        lambda x: F.max_pool2d(x, *window, return_indices=True)[0],
+        switches,
+    )
+    yield _Case(
+        f"unpool {label}",
+        values,
+        lambda x: ops.max_unpool2d(x, switches),
+        lambda x: torch.ops.aten.max_unpool2d(x, indices, big.shape[2:]),
+        switches,
+    )
+    yield _Case(
+        f"avg pool {label}",
+        big,
+        lambda x: ops.avg_pool2d(x, *window),
+        lambda x: F.avg_pool2d(x, *window),
+    )
+
+
+def _round_trip(big: Tensor) -> _Case:
+    def stock(x: Tensor) -> Tensor:
+        return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[2:])
+
+    def ours(x: Tensor) -> Tensor:
+        return ops.max_unpool2d(*ops.max_pool2d(x, 2))
+
+    return _Case("pool + unpool", big, ours, stock, ops.max_pool2d(big, 2)[1])
+
+
+def _measure(
+    big: Tensor,
+    copy: Tensor,
+    layout: str,
+    seconds: float,
+    case: _Case,
+    together: bool = False,
+    compiled: bool = False,
+) -> Iterator[OpResult]:
+    x = case.x.detach().requires_grad_()
+    functions: dict[str, Any] = {"ours": case.ours, "torch": case.stock}
+    if compiled:
+        torch.compiler.reset()
+        functions["compiled"] = torch.compile(case.stock, dynamic=False)
+    outputs = {name: functions[name](x) for name in ("ours", "torch")}
+    seed = torch.randn_like(outputs["ours"])
+    _check(case, x, outputs, seed)
+
+    def backward(out: Tensor) -> object:
+        return torch.autograd.grad(out, x, seed, retain_graph=not together)
+
+    directions: dict[str, Callable[[str], object]] = {
+        "forward": lambda name: functions[name](x),
+        "backward": lambda name: backward(outputs[name]),
+    }
+    switch_bytes = case.switches.nbytes if case.switches else 0
+    moved = x.nbytes + seed.nbytes + switch_bytes
+    if together:
+        directions = {"both": lambda name: backward(functions[name](x))}
+        moved = 4 * (x.nbytes + x.nbytes // 4 + switch_bytes)
+    for direction, run in directions.items():
+        contenders: dict[str, Callable[[], object]] = {n: partial(run, n) for n in functions}
+        times = race(contenders | {"copy": lambda: copy.copy_(big)}, big.device, seconds)
+        ours, floor = times["ours"], times["copy"].ms * moved / (2 * big.nbytes)
+        yield OpResult(
+            op=case.name,
+            direction=direction,
+            shape=(big.shape[0], big.shape[1], big.shape[2], big.shape[3]),
+            dtype=str(big.dtype).removeprefix("torch."),
+            layout=layout,
+            ms=ours.ms,
+            spread_ms=ours.spread_ms,
+            torch_ms=times["torch"].ms,
+            compiled_ms=times["compiled"].ms if compiled else None,
+            floor_ms=floor,
+            speedup=times["torch"].ms / ours.ms,
+            percent_of_floor=100 * floor / ours.ms,
+            switch_bytes=switch_bytes,
+            torch_index_bytes=8 * torch.Size(case.switches.shape).numel() if case.switches else 0,
+        )
+
+
+def _check(case: _Case, x: Tensor, outputs: dict[str, Tensor], seed: Tensor) -> None:
+    grads = {
+        k: torch.autograd.grad(out, x, seed, retain_graph=True)[0] for k, out in outputs.items()
+    }
+    if case.switches and case.switches.geometry.overlapping and x.shape == case.switches.shape:
+        # Torch gives an overwritten value a gradient too, so here the reference is the judge.
+        reference.gather(case.switches.geometry, seed, grads["torch"], case.switches.packed, True)
+    for what, results in ("result", outputs), ("gradient", grads):
+        # Torch rounds a half type after each addition.
+        allowed = 2 * torch.finfo(x.dtype).eps * results["torch"].detach().abs().max()
+        if not (results["ours"] - results["torch"]).abs().max() <= allowed:
+            raise SegtoolError(f"{case.name}: the {what} is wrong, so it was not timed")

@@ -1,0 +1,68 @@
+"""The layer profile as data, which is also its saved format."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+
+class Times(BaseModel):
+    """Medians, and the range of the middle half of the samples."""
+
+    forward_ms: float
+    backward_ms: float
+    forward_spread_ms: float = 0.0
+    backward_spread_ms: float = 0.0
+
+    @property
+    def ms(self) -> float:
+        return self.forward_ms + self.backward_ms
+
+    @property
+    def spread_ms(self) -> float:
+        return self.forward_spread_ms + self.backward_spread_ms
+
+
+class Row(Times):
+    name: str
+    kind: str = ""
+    output_shape: tuple[int, ...] = ()
+    parameters: int = 0
+    share: float = 0.0
+    forward_flops: int = 0
+    backward_flops: int = 0
+    forward_bytes: int = 0
+    backward_bytes: int = 0
+    kept_bytes: int = 0
+    bound: Literal["compute", "memory"] | None = None
+    percent_of_limit: float | None = None
+
+    @property
+    def flops(self) -> int:
+        return self.forward_flops + self.backward_flops
+
+    @property
+    def moved_bytes(self) -> int:
+        return self.forward_bytes + self.backward_bytes
+
+
+class Profile(BaseModel):
+    format_version: int = FORMAT_VERSION
+    hardware: dict[str, str | int]
+    input_shape: tuple[int, ...]
+    ceilings: dict[str, float] = {}
+    layers: list[Row]
+    """The last row is what the others leave of `total`."""
+    total: Times
+    """Measured with no hooks on the model."""
+    torch: "Profile | None" = None
+    """The same model on stock layers."""
+
+    def stock_rows(self, row: Row) -> list[Row]:
+        """The stock layers that one of ours stands for."""
+        rows = self.torch.layers if self.torch else []
+        prefixes = f"{row.name}.", f"{row.name} "
+        return [
+            other for other in rows if other.name == row.name or other.name.startswith(prefixes)
+        ]

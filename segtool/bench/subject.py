@@ -1,0 +1,79 @@
+"""The model to measure, and the pixels to feed it."""
+
+import importlib
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from segtool.devices import require_memory
+from segtool.errors import SegtoolError, UsageError, first_line
+from segtool.images.picture import as_model_input, to_tensor
+from segtool.images.read import read_picture
+from segtool.model.file import load
+from segtool.model.network import Network, build_model
+
+Shape = tuple[int, int, int, int]
+
+
+def choose_network(config: str | None, model: Path | None) -> Network:
+    if config and model:
+        raise UsageError("give --config or --model, not both")
+    if model:
+        return load(model)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # Sparse layers' times depend on the weights.
+        return build_model(config or "default")
+
+
+def import_module(reference: str) -> nn.Module:
+    """Calls "package.module:factory", which may be in the current folder."""
+    module, colon, name = reference.partition(":")
+    if not (module and colon and name):
+        raise UsageError(f"--module takes package.module:factory, not {reference!r}")
+    sys.path.append(str(Path.cwd()))
+    try:
+        factory = getattr(importlib.import_module(module), name)
+        made = factory if isinstance(factory, nn.Module) else factory()
+    except Exception as error:  # This runs the user's own code.
+        raise SegtoolError(f"--module {reference}: {first_line(error)}") from error
+    if not isinstance(made, nn.Module):
+        raise SegtoolError(f"--module {reference} gave a {type(made).__name__}, not an nn.Module")
+    return made
+
+
+def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch.device) -> Tensor:
+    """Crops of `image`, or noise with a photograph's spectrum. Our layers skip ReLU's zeros, so
+    their time depends on the picture."""
+    batch, channels, height, width = shape
+    needed = 16 * math.prod(shape)
+    if isinstance(model, Network):
+        needed += 2 * model.config.model.memory(batch, height, width, training=True)
+    require_memory(device, needed, f"a batch of {batch} at {width}x{height}")
+    x = _spectral_noise(shape) if image is None else _crops(image, shape)
+    layout = torch.channels_last if isinstance(model, Network) else torch.contiguous_format
+    return x.to(device).contiguous(memory_format=layout)
+
+
+def _crops(image: Path, shape: Shape) -> Tensor:
+    batch, channels, height, width = shape
+    picture = read_picture(image)
+    room = [(0, max(0, need - have)) for need, have in zip(shape[2:], picture.size, strict=True)]
+    pixels = np.pad(picture.pixels, [*room, (0, 0)], "symmetric")
+    rng, crops = np.random.default_rng(0), []
+    for _ in range(batch):
+        top, left = rng.integers([pixels.shape[0] - height + 1, pixels.shape[1] - width + 1])
+        crop = to_tensor(pixels[top : top + height, left : left + width], picture.white())
+        crops.append(as_model_input(crop if channels == 3 else crop[:, :1], channels))
+    return torch.cat(crops)
+
+
+def _spectral_noise(shape: Shape) -> Tensor:
+    white = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    white = white.mean(1, keepdim=True) + 0.2 * white
+    frequency = torch.fft.fftfreq(shape[2])[:, None].hypot(torch.fft.rfftfreq(shape[3]))
+    pink = torch.fft.irfft2(torch.fft.rfft2(white) / frequency.clamp(min=0.01), shape[2:])
+    return (0.5 + 0.2 * pink / pink.square().mean().sqrt()).clamp(0, 1)

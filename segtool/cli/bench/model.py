@@ -1,0 +1,77 @@
+"""segtool bench model"""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from segtool.cli import options
+
+if TYPE_CHECKING:
+    from segtool.bench.model import Race
+
+
+def model(
+    config: options.Config = None,
+    model: options.BenchModel = None,
+    size: Annotated[
+        str | None, Option(metavar="WxH", help="Default: 768x512 to infer, 128x128 to train.")
+    ] = None,
+    batch: Annotated[
+        int | None, Option(min=1, metavar="N", help="Default: 1 to infer, 8 to train.")
+    ] = None,
+    image: options.Image = None,
+    compiled: Annotated[
+        bool, Option("--compile/--no-compile", help="Include torch.compile, which takes minutes.")
+    ] = True,
+    dncnn: Annotated[
+        bool, Option("--dncnn", help="Include a 20-layer, 64-channel DnCNN in inference.")
+    ] = False,
+    seconds: options.Seconds = 8,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    json: options.Json = False,
+) -> None:
+    """Time inference and a training step beside stock torch."""
+    chosen = options.parse_size(size)
+
+    from segtool.bench.model import bench_inference, bench_training
+    from segtool.bench.subject import choose_network, make_input
+    from segtool.bench.timing import hardware
+    from segtool.cli import output
+    from segtool.devices import choose_device
+
+    where = choose_device(device, threads)
+    network = choose_network(config, model).to(where)
+    channels, warn = network.config.model.channels, partial(output.say, "warning")
+    picture = make_input(network, (batch or 1, channels, *(chosen or (512, 768))), image, where)
+    crops = make_input(network, (batch or 8, channels, *(chosen or (128, 128))), image, where)
+    if compiled:
+        output.say("note", "torch.compile needs a minute or more; --no-compile leaves it out")
+    races = {
+        "inference": bench_inference(network, picture, seconds, compiled, dncnn, warn),
+        "training": bench_training(network, crops, seconds, compiled, warn),
+    }
+    if json:
+        output.print_json({"hardware": hardware(where)} | races)
+        return
+    output.line(f"{model or config or 'default'} on {image or 'photo-like noise'}")
+    output.line(output.machine(hardware(where)), "dim")
+    for name, race in races.items():
+        _show(name, race)
+
+
+def _show(name: str, race: "Race") -> None:
+    from segtool.cli.output import line, quantity, show, table
+
+    batch, _, height, width = race.input_shape
+    line()
+    headers = ["ms", "±", "vs ours", "peak", *(["kept"] if race.kept_ratio else [])]
+    rows = table(f"{name}, {batch} at {width}x{height}", *headers)
+    for c in race.contenders:
+        times = f"{c.ms:.1f}", f"{c.spread_ms / 2:.1f}", f"{c.ms / race.contenders[0].ms:.2f}x"
+        sizes = quantity(c.peak_bytes, "B"), quantity(c.kept_bytes, "B")
+        rows.add_row(c.name, *(times + sizes)[: len(headers)])
+    show(rows)
+    kept = f", keeping {race.kept_ratio:.0%} as much for backward" if race.kept_ratio else ""
+    line(f"{race.speedup:.2f}x as fast as {race.fastest_torch}{kept}", "bold")

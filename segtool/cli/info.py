@@ -1,0 +1,53 @@
+"""segtool info"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from segtool.cli import options
+
+
+def info(
+    path: Annotated[Path | None, Argument(help="A run folder or model file.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Describe this installation, or a model."""
+    from segtool.bench.info import describe_installation, describe_model
+    from segtool.cli import output
+    from segtool.model.file import load
+
+    model = describe_model(load(path)) if path else None
+    facts = describe_installation()
+    if json:
+        output.print_json(facts | ({"model": model} if model else {}))
+        return
+    for name, value in (_model_lines(model) if model else _installation_lines(facts)).items():
+        output.line(f"{name:<21}{value}")
+
+
+def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
+    return {
+        **{name: version or "not installed" for name, version in facts["versions"].items()},
+        "instruction set": f"{facts['instruction_set']} (of {', '.join(facts['instruction_sets'])})",
+        "threads": facts["threads"],
+        **facts["devices"],
+        "presets": ", ".join(facts["presets"]),
+    }
+
+
+def _model_lines(model: dict[str, Any]) -> dict[str, object]:
+    bits = model["code_bits_per_pixel"]
+    return {
+        "fingerprint": model["fingerprint"][:12],
+        "parameters": f"{model['parameters']:,}",
+        "latent": f"{model['latent_channels']} channels at 1/{model['latent_stride']} size, "
+        f"{model['latent_values_per_pixel']:g} values per pixel",
+        "switches": f"{model['switch_bits_per_pixel']:g} bits per pixel",
+        "code": f"{bits:g} bits per pixel, switches included" if bits else "none: it has skips",
+        **{
+            f"{section}.{key}": str(value).lower()
+            for section, values in model["config"].items()
+            for key, value in values.items()
+        },
+    }

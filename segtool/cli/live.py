@@ -1,0 +1,50 @@
+"""Training progress: a bar on a terminal, and a line now and then in a log."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from segtool.cli.output import console
+from segtool.training.loop import Progress
+
+_LOG_SECONDS = 10
+
+
+@contextmanager
+def training_display() -> Iterator[Callable[[Progress], None]]:
+    screen, logged = console(stderr=True), -math.inf
+
+    def log(progress: Progress) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= _LOG_SECONDS or progress.done >= 1:
+            screen.print(_describe(progress), soft_wrap=True)
+            logged = time.monotonic()
+
+    if not screen.is_terminal:
+        yield log
+        return
+    with Live(
+        Text("Reading pictures..."), console=screen, auto_refresh=False, transient=True
+    ) as live:
+        live.refresh()
+
+        def draw(progress: Progress) -> None:
+            done = ProgressBar(1, progress.done, width=min(screen.width, 80))
+            live.update(Group(Text(_describe(progress)), done), refresh=True)
+
+        yield draw
+
+
+def _describe(p: Progress) -> str:
+    held_out = "" if p.validation_psnr is None else f" (val {p.validation_psnr:.1f})"
+    minutes, seconds = divmod(round(p.seconds_left), 60)
+    return (
+        f"step {p.step:,}  loss {p.loss:.2e}  PSNR {p.psnr:.1f} dB{held_out}  "
+        f"{p.images_per_second:,.0f} images/s  {minutes}:{seconds:02} left"
+    )

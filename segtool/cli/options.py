@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+from typer import Option
+
+
+class Size(NamedTuple):
+    height: int
+    width: int
+
+
+def parse_size(text: str | None) -> Size | None:
+    if text is None:
+        return None
+    match = re.fullmatch(
+        r"\s*([1-9]\d{0,8})\s*[x\N{MULTIPLICATION SIGN}]\s*([1-9]\d{0,8})\s*", text.lower()
+    )
+    if not match:
+        raise typer.BadParameter(f"expected WIDTHxHEIGHT, such as 768x512, not {text!r}")
+    return Size(int(match[2]), int(match[1]))
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not (value > 0 and math.isfinite(value)):
+        raise typer.BadParameter(f"must be above 0, not {value}")
+    return value
+
+
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA when present.")
+]
+Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Default: all cores.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Force = Annotated[bool, Option("--force", help="Replace outputs that exist.")]
+Model = Annotated[Path, Option(help="A run folder, or its model.safetensors.")]
+Config = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="A preset (see `segtool info`) or a TOML file.")
+]
+Targets = Annotated[
+    Path | None, Option(metavar="FOLDER", help="What each picture should become, matched by name.")
+]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write the rows as CSV.")]
+
+BenchModel = Annotated[Path | None, Option(help="A trained model, in place of --config.")]
+BenchSize = Annotated[str | None, Option(metavar="WxH", help="Of the input.")]
+Batch = Annotated[int | None, Option(min=1, metavar="N", help="Pictures per batch.")]
+Image = Annotated[
+    Path | None, Option(metavar="FILE", help="A picture to feed. Default: photo-like noise.")
+]
+Seconds = Annotated[float, Option(callback=positive, metavar="S", help="Time per measurement.")]

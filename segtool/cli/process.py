@@ -1,0 +1,43 @@
+"""Settings that suit segtool's own process, and that importing the library leaves alone."""
+
+import ctypes
+import io
+import logging
+import os
+import platform
+import sys
+import warnings
+
+from segtool.errors import SegtoolError, first_line
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def prepare_process() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory: faulting a large tensor's pages in costs three times a copy of it.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
+    # Decoders remark on oddities that need no action. What stops them is reported as an error.
+    warnings.filterwarnings("ignore", module="PIL")
+    for name in "tifffile", "imagecodecs", "PIL", "matplotlib":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+
+
+def explain(error: Exception) -> str | None:
+    """One line for a failure that the user can put right. None for a bug, which keeps its trace."""
+    text = first_line(error)
+    if isinstance(error, SegtoolError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {text}" if error.filename else text
+    if type(error).__name__ == "OutOfMemoryError":
+        return "the GPU ran out of memory: use a smaller batch, crop, --size or --tile"
+    if isinstance(error, MemoryError) or "can't allocate memory" in text:
+        return "out of memory: use a smaller batch, crop, --size or --tile"
+    return None

@@ -1,0 +1,87 @@
+"""segtool reconstruct"""
+
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from segtool.cli import options
+
+if TYPE_CHECKING:
+    from segtool.inference.reconstruct import Reconstruction
+
+
+def reconstruct(
+    paths: Annotated[list[Path], Argument(help="Pictures, or folders of them.")],
+    model: options.Model,
+    out: Annotated[Path, Option(help="A file for one picture. Otherwise a folder.")],
+    compare: Annotated[
+        bool, Option("--compare", help="Add a sheet of input, output and their difference.")
+    ] = False,
+    timings: Annotated[bool, Option("--timings", help="Show each layer's time.")] = False,
+    tile: Annotated[
+        int | None, Option(min=1, metavar="N", help="Tile side in pixels. Smaller saves memory.")
+    ] = None,
+    force: options.Force = False,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    json: options.Json = False,
+) -> None:
+    """Reconstruct or denoise pictures with a trained model."""
+    from segtool.cli import output
+    from segtool.devices import choose_device
+    from segtool.inference.jobs import plan_jobs
+    from segtool.inference.reconstruct import lossless_suffix, reconstruct
+    from segtool.model.file import load, model_path
+    from segtool.stopwatch import Clock, Recorder
+
+    problems, protected = output.Problems(), [model_path(model)]
+    network = load(model).to(choose_device(device, threads))
+    plan = plan_jobs(
+        paths, out, lossless_suffix, force=force, sheets=compare, protected=protected, warn=problems
+    )
+    recorder = Recorder(network, Clock(network.device)) if timings else None
+    work = plan.run(lambda job: reconstruct(network, job, tile, compare, recorder), problems)
+    results = list(output.progress(work, len(plan.jobs), "Reconstructing"))
+
+    profile = None
+    if recorder and results:
+        from segtool.bench.layers import recorded_profile
+
+        shape = 1, network.config.model.channels, results[-1].height, results[-1].width
+        profile = recorded_profile(
+            recorder, sum(r.model_ms for r in results), shape, network.device
+        )
+    if json:
+        output.print_json({"images": results, "failed": problems.messages, "timings": profile})
+    elif results:
+        _show(results, out)
+        if profile:
+            from segtool.cli.layer_table import show_layers
+
+            output.line()
+            show_layers(profile)
+    problems.exit_if_any()
+
+
+def _show(results: list["Reconstruction"], out: Path) -> None:
+    from segtool.cli.output import line, plain, show, table
+
+    scores = [(r.psnr, r.ssim) for r in results if r.psnr is not None and r.ssim is not None]
+    rows = table("picture", "size", *(["PSNR dB", "SSIM"] if scores else []), "model ms")
+    for r in results:
+        quality = [f"{r.psnr:.2f}", f"{r.ssim:.4f}"] if scores else []
+        rows.add_row(plain(r.input), f"{r.width}x{r.height}", *quality, f"{r.model_ms:,.0f}")
+    if len(scores) > 1:
+        psnr, ssim = map(fmean, zip(*scores, strict=True))
+        rows.add_row("mean", "", f"{psnr:.2f}", f"{ssim:.4f}", style="bold")
+    show(rows)
+    if len(results) > 1:
+        line(f"Wrote {len(results):,} pictures to {out}")
+    else:
+        line(
+            f"Wrote {' and '.join(str(path) for path in (results[0].output, results[0].sheet) if path)}"
+        )
+    if not scores:
+        line("Scoring this model needs clean pictures: see `segtool evaluate --help`.", "dim")

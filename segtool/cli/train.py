@@ -1,0 +1,107 @@
+"""segtool train"""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from segtool.cli import options
+
+if TYPE_CHECKING:
+    from segtool.training.timings import StepTimes
+    from segtool.training.train import Outcome
+
+
+def train(
+    folder: Annotated[Path, Argument(help="Pictures to learn from, searched recursively.")],
+    config: options.Config = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<FOLDER's name>.")
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(callback=options.positive, metavar="M", help="Time budget. Default: 5."),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, metavar="N", help="Step budget, for a repeatable run.")
+    ] = None,
+    targets: options.Targets = None,
+    resume: Annotated[bool, Option("--resume", help="Carry on from the checkpoint.")] = False,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**63 - 1, metavar="N", help="Default: 0.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a config key, as in train.crop=64."),
+    ] = None,
+    timings: Annotated[bool, Option("--timings", help="Show where a step's time goes.")] = False,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    json: options.Json = False,
+) -> None:
+    """Train a model on a folder of pictures."""
+    from segtool.cli import output
+    from segtool.cli.live import training_display
+    from segtool.devices import choose_device
+    from segtool.training.request import Request
+    from segtool.training.train import train
+
+    out = out or Path("runs", folder.resolve().name)
+    settings = tuple(overrides or ())
+    request = Request(folder, out, config, settings, targets, steps, minutes, seed, resume, timings)
+    with training_display() as report:
+        outcome = train(request, choose_device(device, threads), report, output.Problems())
+    if outcome is None:
+        return
+    command = ["train", folder, "--out", out, "--resume"]
+    if outcome.finished:
+        picture, result = outcome.held_out[0], out / "try"
+        command = ["reconstruct", picture, "--model", out, "--out", result, "--compare"]
+    following = shlex.join(["segtool", *map(str, command)])
+    if json:
+        output.print_json(vars(outcome) | {"next": following})
+    else:
+        _summarise(outcome, following)
+    if not outcome.finished:
+        sys.exit(1)
+
+
+def _summarise(outcome: "Outcome", following: str) -> None:
+    from segtool.cli.output import line
+
+    if outcome.timings:
+        _show_timings(outcome.timings)
+    line(
+        f"{'Trained' if outcome.finished else 'Interrupted after'} {outcome.steps:,} steps in "
+        f"{outcome.seconds:.0f} s ({outcome.images_per_second:,.0f} crops/s); pictures: "
+        f"{outcome.training_images:,} for training, {len(outcome.held_out)} held out."
+    )
+    if outcome.validation_psnr is not None:
+        against = " against noisy neighbours" if outcome.task == "self-denoise" else ""
+        line(f"Best validation PSNR{against}: {outcome.validation_psnr:.2f} dB")
+    line(f"The model, metrics.json, curve.png and preview.png are in {outcome.run}")
+    line()
+    line("Next:" if outcome.finished else "To carry on:")
+    line(f"  {following}", "bold")
+
+
+def _show_timings(timings: "StepTimes") -> None:
+    from segtool.cli.output import bar, line, show, table
+
+    total = sum(timings.phases_ms.values())
+    rows = table("step", "ms", "share", "")
+    rows.columns[-1].justify = "left"
+
+    def add(name: str, ms: float, style: str = "") -> None:
+        rows.add_row(name, f"{ms:.2f}", f"{ms / total:.0%}", bar(ms / total, 20), style=style)
+
+    for phase, ms in timings.phases_ms.items():
+        add(phase, ms, "bold")
+        for layer in timings.layers:
+            if f"{phase}_ms" in layer:
+                add(f"  {layer['name']}", layer[f"{phase}_ms"])
+    rows.add_row("total", f"{total:.2f}", style="bold")
+    show(rows)
+    line()

@@ -1,0 +1,150 @@
+"""Giving each stretch of a forward and backward pass to the layer that caused it.
+
+Forward, module hooks mark where each call starts and ends. Backward, each autograd node is timed
+and charged to the call that made it. No tensor is wrapped, so in-place layers work unchanged.
+"""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+FORWARD, BACKWARD = 0, 1
+OWN_OPS, REMAINDER = "(own ops)", "(between layers)"
+
+
+class Clock:
+    """Wall time, or CUDA events, which do not hold the GPU up until they are read."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def now(self) -> Any:
+        if self._device.type == "cpu":
+            return time.perf_counter()
+        event = torch.Event(self._device, enable_timing=True)
+        event.record()
+        return event
+
+    def milliseconds(self, start: Any, end: Any) -> float:
+        if self._device.type == "cpu":
+            return 1000 * (end - start)
+        end.synchronize()
+        return start.elapsed_time(end)
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a module."""
+
+    name: str
+    module: nn.Module
+    shape: tuple[int, ...] = ()
+    is_leaf: bool = True
+    has_ops: bool = False
+    spans: list[tuple[int, Any, Any]] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """A container's row holds only what it does itself, such as adding a skip connection."""
+        return self.name if self.is_leaf and self.name else f"{self.name} {OWN_OPS}".strip()
+
+
+class Recorder:
+    """Records the passes that `model` makes inside a `with` block."""
+
+    def __init__(self, model: nn.Module, clock: Clock) -> None:
+        self._model, self._clock = model, clock
+        self._names = {module: name for name, module in model.named_modules()}
+        self.calls: list[Call] = []
+        self.running: tuple[Call, int] | None = None
+        """The call, and the direction, that is being charged at this moment."""
+        self._started: Any = None
+        self._stack: list[Call] = []
+        self._uses = Counter[nn.Module]()
+        self._claims: list[tuple[Call, Any]] = []
+        self._handles: list[Any] = []
+
+    def __enter__(self) -> Self:
+        for module in self._names:
+            self._handles.append(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+            self._handles.append(module.register_forward_hook(self._leave))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def layers(self) -> dict[str, Call]:
+        """In order of finishing. A container that only passes tensors along is left out."""
+        return {call.label: call for call in self.calls if call.is_leaf or call.has_ops}
+
+    def milliseconds(self) -> dict[str, list[float]]:
+        """Forward and backward for each layer, summed over the passes."""
+        times = {label: [0.0, 0.0] for label in self.layers()}
+        for call in self.calls:
+            for direction, start, end in call.spans if call.label in times else ():
+                times[call.label][direction] += self._clock.milliseconds(start, end)
+        return times
+
+    def _start(self, call: Call, direction: int) -> None:
+        self.running, self._started = (call, direction), self._clock.now()
+
+    def _stop(self, *_: object) -> None:
+        if self.running:
+            call, direction = self.running
+            call.spans.append((direction, self._started, self._clock.now()))
+            self.running = None
+
+    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        self._stop()
+        if self._stack:
+            self._stack[-1].is_leaf = False
+            self._claim(self._stack[-1], (args, kwargs))
+        else:
+            self._uses.clear()
+        self._uses[module] += 1
+        again = f" #{self._uses[module]}" if self._uses[module] > 1 else ""
+        self._stack.append(Call(self._names[module] + again, module))
+        self._start(self._stack[-1], FORWARD)
+
+    def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
+        self._stop()
+        call = self._stack.pop()
+        call.shape = next((tuple(tensor.shape) for tensor in tensors_in(output)), ())
+        self.calls.append(call)
+        self._claim(call, output)
+        if self._stack:
+            self._start(self._stack[-1], FORWARD)
+        else:
+            self._watch_backward()
+
+    def _claim(self, call: Call, values: Any) -> None:
+        self._claims += [(call, tensor.grad_fn) for tensor in tensors_in(values)]
+
+    def _watch_backward(self) -> None:
+        """A node belongs to the first claim from which it can be reached."""
+        owned, seen = defaultdict(list), {None}
+        for call, root in self._claims:
+            pending = [root]
+            while pending:
+                if (node := pending.pop()) not in seen:
+                    seen.add(node)
+                    owned[call].append(node)
+                    pending += [earlier for earlier, _ in node.next_functions]
+        self._claims.clear()
+        for call, nodes in owned.items():
+            call.has_ops = True
+            for node in nodes:
+                self._handles += [
+                    node.register_prehook(lambda _, call=call: self._start(call, BACKWARD)),
+                    node.register_hook(self._stop),
+                ]
+
+
+def tensors_in(values: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]

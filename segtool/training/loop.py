@@ -1,0 +1,179 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from segtool.devices import training_precision
+from segtool.errors import SegtoolError
+from segtool.images.metrics import psnr
+from segtool.model.file import MODEL_FILE, load, save
+from segtool.model.network import Network
+from segtool.training import batches
+from segtool.training.loss import squared_error
+from segtool.training.optimizer import Optimizer
+from segtool.training.pool import Pool
+from segtool.training.run_folder import Record, Run, write_checkpoint
+from segtool.training.team import Team
+from segtool.training.timings import StepTimer
+from segtool.training.validation import settle_batch_norm, validate
+
+CHECKPOINT_SECONDS = 30.0
+_REPORT_SECONDS = 0.25
+_VALIDATIONS, _SETTLING_BATCHES = 12, 16
+_WARM_UP = 0.03
+
+
+class Progress(NamedTuple):
+    step: int
+    done: float
+    loss: float
+    psnr: float
+    validation_psnr: float | None
+    images_per_second: float
+    seconds_left: float
+
+
+class Trainer:
+    def __init__(
+        self,
+        run: Run,
+        folder: Path,
+        model: Network,
+        pool: Pool,
+        held_out: list[batches.Batch],
+        team: Team,
+    ) -> None:
+        self.run, self.folder, self.model = run, folder, model
+        self.pool, self.held_out, self.team = pool, held_out, team
+        self.optimizer = Optimizer(model.parameters(), run.config.train.optimizer == "soap")
+        self.shared_model = team.wrap(model)
+        self.recent_loss = torch.zeros((), device=model.device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The live tensors that a checkpoint holds."""
+        parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}
+        named = {f"{part}.{name}": t for part, group in parts.items() for name, t in group.items()}
+        return named | {"recent_loss": self.recent_loss}
+
+    def restore(self, saved: dict[str, Tensor], other_pictures: bool) -> None:
+        for name, tensor in self.tensors().items():
+            tensor.copy_(saved[name])
+        run, path = self.run, self.folder / MODEL_FILE
+        if not (self.team.leads and path.exists()):
+            run.best = None
+        elif other_pictures and run.best:  # The score to beat must come from the same pictures.
+            score = validate(load(path).to(self.model.device), self.held_out)
+            run.best = run.best.model_copy(update={"validation_psnr": score})
+
+    def fit(
+        self, report: Callable[[Progress], None], stopping: Callable[[], bool], timer: StepTimer
+    ) -> None:
+        run, team = self.run, self.team
+        places = team.places(run.config.train.batch)
+        feed = batches.stream(
+            self.pool, run.config, run.seed, run.step + 1, places, self.model.device
+        )
+        first_step, first_second = run.step, run.seconds
+        origin = time.monotonic() - run.seconds
+        reported, saved, stop = -math.inf, run.seconds, False
+        with closing(feed):
+            while run.progress < 1 and not stop:
+                before = run.progress
+                with timer.phase("data"):
+                    batch, run.pool = next(feed)
+                with timer.layers():
+                    self.backpropagate(batch, timer)
+                with timer.phase("optimiser"):
+                    self.optimizer.step(run.step + 1, run.config.train.learning_rate * _rate(run))
+                run.step += 1
+
+                now = time.monotonic() - origin if team.leads else 0
+                run.seconds, stopped = team.largest(now, stopping())
+                stop = bool(stopped)
+                scoring = int(run.progress * _VALIDATIONS) > int(before * _VALIDATIONS)
+                if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
+                    with team.together():
+                        self._save(scoring)
+                    timer.collect()
+                    saved = run.seconds
+                if run.seconds - reported >= _REPORT_SECONDS or run.progress >= 1:
+                    rate = (run.step - first_step) / (run.seconds - first_second)
+                    report(self._progress(rate))
+                    reported = run.seconds
+
+    def backpropagate(self, batch: batches.Batch, timer: StepTimer) -> None:
+        """Leaves the gradient of the log of the joint batch's mean squared error.
+
+        The log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
+        """
+        run = self.run
+        consistency = run.config.train.consistency * run.progress
+        with timer.phase("forward"), training_precision(self.model.device):
+            total, count = squared_error(self.shared_model, batch, consistency, self.model)
+            joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
+            loss = joint_total / joint_count.clamp(min=1)
+            self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
+        with timer.phase("backward"):
+            total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
+
+    def checkpoint(self) -> None:
+        if self.team.leads:
+            write_checkpoint(self.folder, self.run, self.tensors())
+
+    def _save(self, scoring: bool) -> None:
+        """Waits for the GPU."""
+        run = self.run
+        if not all(tensor.isfinite().all() for tensor in self.tensors().values()):
+            raise SegtoolError(
+                f"the loss is no longer finite at step {run.step}; what was saved before is "
+                "untouched: train again with a lower train.learning_rate"
+            )
+        if not self.team.leads:
+            return
+        if scoring or run.best is None:
+            keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
+            places = range(run.config.train.batch)
+            examples = list(self.pool.examples)
+            settle_batch_norm(
+                self.model, (batches.draw(examples, run.config, k, places) for k in keys)
+            )
+        if scoring:
+            self._score()
+        elif run.best is None:
+            save(self.model, self.folder / MODEL_FILE)
+        self.checkpoint()
+
+    def _score(self) -> None:
+        run, score = self.run, validate(self.model, self.held_out)
+        if not math.isfinite(score):
+            return
+        train_psnr = psnr(float(self.recent_loss))
+        record = Record(
+            step=run.step, seconds=run.seconds, train_psnr=train_psnr, validation_psnr=score
+        )
+        run.history.append(record)
+        if run.best is None or score >= run.best.validation_psnr:
+            save(self.model, self.folder / MODEL_FILE)
+            run.best = record
+
+    def _progress(self, steps_per_second: float) -> Progress:
+        """Waits for the GPU."""
+        run, loss = self.run, float(self.recent_loss)
+        left = (run.steps - run.step) / steps_per_second if run.steps else 0.0
+        left = max(left, 60 * (run.minutes or 0) - run.seconds)
+        score = run.history[-1].validation_psnr if run.history else None
+        rate = steps_per_second * run.config.train.batch * self.team.size
+        return Progress(run.step, min(run.progress, 1), loss, psnr(loss), score, rate, left)
+
+
+def _rate(run: Run) -> float:
+    """A short warm-up, then a straight line to zero at the end of the budget."""
+    warm = min(run.progress / _WARM_UP + 0.01, (run.step + 1) / 10)
+    return min(warm, (1 - run.progress) / (1 - _WARM_UP))
