@@ -44,7 +44,9 @@ def compare_profiles(before: Profile, after: Profile) -> Comparison:
     old, new = (
         {row.name: row for row in p.layers if row.name != REMAINDER} for p in (before, after)
     )
-    facts = [(key, before.hardware.get(key), value) for key, value in after.hardware.items()]
+    facts: list[tuple[str, object, object]] = [
+        (key, before.hardware.get(key), value) for key, value in after.hardware.items()
+    ]
     facts.append(("input shape", before.input_shape, after.input_shape))
     warnings = [
         f"the baseline's {key} was {was}, and this run's is {now}"

@@ -15,7 +15,10 @@ from segtool.bench.timing import race
 from segtool.ops.fused_conv import backward_multiplies, forward_multiplies
 from segtool.stopwatch import Call, Recorder, tensors_in
 
-_FUSED = {"segtool::_conv": forward_multiplies, "segtool::_conv_backward": backward_multiplies}
+_FUSED: dict[str, Callable[..., int]] = {
+    "segtool::_conv": forward_multiplies,
+    "segtool::_conv_backward": backward_multiplies,
+}
 
 
 class Ceilings(NamedTuple):
@@ -33,7 +36,7 @@ class Cost:
 
 
 def measure_ceilings(device: torch.device, seconds: float) -> Ceilings:
-    """The better of a matrix product and a convolution, and a copy that overflows a core's cache."""
+    """The better of a matmul and a convolution, and a copy larger than a core's cache."""
     scale = 1 if device.type == "cpu" else 4
     matrix = torch.randn(768 * scale, 768 * scale, device=device)
     x = torch.randn(4 * scale**3, 128, 32, 32, device=device).to(memory_format=torch.channels_last)

@@ -29,7 +29,7 @@ def profile_layers(
     if vs_torch:
         if not isinstance(model, Network):
             raise SegtoolError("--vs torch needs a segtool model, which has a stock twin")
-        twin = model.twin().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        twin = model.twin().to(memory_format=torch.channels_last)
         subjects.append(_Subject(twin, example, clock))
     ceilings = measure_ceilings(example.device, seconds / 10)
     contenders: dict[tuple[int, bool], Callable[[], Any]] = {}

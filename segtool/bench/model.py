@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -106,7 +106,7 @@ def _variants(
     }
     if compiled:
         torch.compiler.reset()
-        options = {"freezing": freezing}  # Lets the compiler pack weights and fuse ReLU into them.
+        options: Any = {"freezing": freezing}  # Packs the weights and fuses ReLU into them.
         variants[COMPILED] = torch.compile(channels_last(), dynamic=False, options=options), x
     return variants
 
@@ -142,7 +142,7 @@ def _dncnn(x: Tensor) -> Run:
     """Twenty layers of 64 channels with BatchNorm folded away, in the faster layout."""
     widths = [x.shape[1], *[64] * 19, x.shape[1]]
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
     network: Any = nn.Sequential(*layers[:-1])
     network.to(x.device, memory_format=torch.channels_last)

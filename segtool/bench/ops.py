@@ -100,7 +100,8 @@ def _pooling_cases(big: Tensor, label: str, window: tuple[int, int, int]) -> Ite
 
 def _round_trip(big: Tensor) -> _Case:
     def stock(x: Tensor) -> Tensor:
-        return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[2:])
+        values, indices = F.max_pool2d(x, 2, return_indices=True)
+        return F.max_unpool2d(values, indices, [2, 2], output_size=x.shape[2:])
 
     def ours(x: Tensor) -> Tensor:
         return ops.max_unpool2d(*ops.max_pool2d(x, 2))

@@ -48,7 +48,7 @@ def import_module(reference: str) -> nn.Module:
 def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch.device) -> Tensor:
     """Crops of `image`, or noise with a photograph's spectrum. Our layers skip ReLU's zeros, so
     their time depends on the picture."""
-    batch, channels, height, width = shape
+    batch, _, height, width = shape
     needed = 16 * math.prod(shape)
     if isinstance(model, Network):
         needed += 2 * model.config.model.memory(batch, height, width, training=True)

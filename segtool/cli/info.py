@@ -27,9 +27,10 @@ def info(
 
 
 def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
+    available = ", ".join(facts["instruction_sets"])
     return {
         **{name: version or "not installed" for name, version in facts["versions"].items()},
-        "instruction set": f"{facts['instruction_set']} (of {', '.join(facts['instruction_sets'])})",
+        "instruction set": f"{facts['instruction_set']} (of {available})",
         "threads": facts["threads"],
         **facts["devices"],
         "presets": ", ".join(facts["presets"]),

@@ -80,7 +80,7 @@ def _group(row: Row) -> str:
 
 def _sum(name: str, rows: list[Row]) -> Row:
     sums = {key: sum(getattr(row, key) for row in rows) for key in _SUMMED + _SUMMED_COSTS}
-    return Row(name=name, **sums)
+    return Row.model_validate(sums | {"name": name})
 
 
 def _stock_ms(profile: Profile, row: Row) -> float:

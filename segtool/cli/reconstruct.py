@@ -80,8 +80,7 @@ def _show(results: list["Reconstruction"], out: Path) -> None:
     if len(results) > 1:
         line(f"Wrote {len(results):,} pictures to {out}")
     else:
-        line(
-            f"Wrote {' and '.join(str(path) for path in (results[0].output, results[0].sheet) if path)}"
-        )
+        written = filter(None, (results[0].output, results[0].sheet))
+        line(f"Wrote {' and '.join(map(str, written))}")
     if not scores:
         line("Scoring this model needs clean pictures: see `segtool evaluate --help`.", "dim")

@@ -45,7 +45,7 @@ def compare(picture: Picture, truth: Picture) -> Quality:
             errors = (x - y).square_().mean((0, 1))
             sums[:2] += _weighted(errors[:_TILE, :_TILE], visible[:_TILE, :_TILE])
             if theirs.size[0] >= window[0] and theirs.size[1] >= window[1]:
-                scores = _similarity(*torch.broadcast_tensors(x * visible, y * visible), window)
+                scores = _similarity(x * visible, y * visible, window)
                 centres = visible[window[0] // 2 :, window[1] // 2 :]
                 sums[2:] += _weighted(scores, centres[: scores.shape[0], : scores.shape[1]])
     error, pixels, score, windows = sums.tolist()

@@ -125,7 +125,9 @@ def _orientation(image: Image.Image) -> int | None:
 
 
 def _is_grey(image: Image.Image) -> bool:
-    if image.format == "PNG":  # Pillow calls 16-bit grey with alpha RGBA.
+    if isinstance(
+        image, PngImagePlugin.PngImageFile
+    ):  # Its mode is RGBA for 16-bit grey and alpha.
         return not str(image.tile[0].args).startswith(("RGB", "P"))
     return image.mode in ("1", "L", "LA")
 

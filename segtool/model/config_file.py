@@ -1,4 +1,4 @@
-"""Reading a config from a preset or a TOML file, with overrides, and saying what is wrong with it."""
+"""Reading a config from a preset or a TOML file, with overrides, and naming its faults."""
 
 import os
 import tomllib

@@ -21,7 +21,8 @@ _WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 
 def to_onnx(model: Network) -> bytes:
     """Input "image" and output "output", both float32 (batch, channels, height, width) in 0..1."""
-    graph, bridges = _Graph(), {}
+    graph = _Graph()
+    bridges: dict[int, tuple[str, str, str]] = {}
     grey = graph.constant(np.float32(MID_GREY))
     x = graph.add("Sub", "image", grey)
     for block in model.twin().cpu().eval().blocks():
@@ -55,7 +56,7 @@ def to_onnx(model: Network) -> bytes:
             x = graph.add("AveragePool", x, **_WINDOW)
     graph.nodes.append(helper.make_node("Add", [x, grey], ["output"]))
 
-    sizes = ["batch", model.config.model.channels, "height", "width"]
+    sizes: list[str | int] = ["batch", model.config.model.channels, "height", "width"]
     image = helper.make_tensor_value_info("image", TensorProto.FLOAT, sizes)
     output = helper.make_tensor_value_info("output", TensorProto.FLOAT, sizes)
     body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)

@@ -85,7 +85,7 @@ def new_image(like: Tensor, channels: int, height: int, width: int, channels_las
 
 
 def is_channels_last(x: Tensor) -> int:
-    """1 if channels lie closest together in memory, which also holds for a crop of such a tensor."""
+    """1 if channels are innermost in memory, as they do in a crop of such a tensor too."""
     if x.dim() != 4 or x.shape[1] == 1:
         return 0
     if x.is_contiguous(memory_format=torch.channels_last):
@@ -105,6 +105,8 @@ def batched(op: str, x: Tensor) -> Tensor:
 
 
 def pair(op: str, name: str, value: Pair, least: int) -> tuple[int, int]:
+    if type(value) is int and least <= value <= 4096:
+        return value, value
     items = tuple(value) if isinstance(value, Sequence) else (value,)
     if len(items) not in (1, 2) or not all(hasattr(item, "__index__") for item in items):
         raise TypeError(f"{op}: {name} must be an int or (height, width), got {value!r}")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from segtool.ops.geometry import Geometry, Pair, batched, is_channels_last, pooling, window
 from segtool.ops.max_unpool import scatter
-from segtool.ops.registry import backend, checked, define
+from segtool.ops.registry import backend, checked, define_differentiable
 from segtool.ops.switches import Switches
 
 
@@ -47,9 +46,10 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
     ctx.save_for_backward(output[1])
 
 
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
+def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor, None]:
     return scatter(grad, ctx.geometry, *ctx.saved_tensors, False), None
 
 
-_max_pool = define("max_pool(Tensor x, SymInt[] geometry) -> (Tensor, Tensor)", _run, _allocate)
-torch.library.register_autograd(_max_pool, _backward, setup_context=_remember)
+_max_pool = define_differentiable(
+    "max_pool(Tensor x, SymInt[] geometry) -> (Tensor, Tensor)", _run, _allocate, _remember, _backward
+)

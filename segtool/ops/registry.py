@@ -27,6 +27,50 @@ def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> An
     return getattr(torch.ops.segtool, name).default
 
 
+def define_differentiable(
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    remember: Callable[[Any, tuple[Any, ...], Any], None],
+    backward: Callable[..., Any],
+) -> Callable[..., Any]:
+    """Like `define`, with a gradient. The first argument is the only one that has one.
+
+    Plain eager calls go around the dispatcher. Its Python layers, run from caches that a large
+    tensor has just flushed, add a third to the time of a 16 MB pooling.
+    """
+    op = define(schema, run, fake)
+    torch.library.register_autograd(op, backward, setup_context=remember, lib=_library)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = run(*arguments)
+        remember(ctx, arguments, output)
+        ctx.set_materialize_grads(False)  # Or backward would be handed zeros for the switches.
+        return output
+
+    def backward_if_needed(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
+        return (None,) * len(ctx.needs_input_grad) if grad is None else backward(ctx, grad)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward_if_needed)}
+    function: Any = type(schema.partition("(")[0], (torch.autograd.Function,), methods)
+
+    def call(x: Tensor, *rest: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_traced(x):
+            return op(x, *rest)
+        return function.apply(x, *rest) if x.requires_grad and torch.is_grad_enabled() else run(x, *rest)
+
+    return call
+
+
+def _is_traced(x: Tensor) -> bool:
+    return (
+        type(x) is not Tensor
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
 def backend(device_type: str) -> ModuleType:
     return _load(BACKENDS.get(device_type, "reference"))
 
@@ -82,33 +126,30 @@ def define_pair(shrink_name: str, grow_name: str, *extras: str) -> tuple[Any, An
     """
     switched = bool(extras) and extras[0].startswith("Tensor")
 
-    def one(name: str, shrinks: bool) -> Any:
-        def fake(x: Tensor, geometry: Sequence[int], *_: Any) -> Tensor:
-            g = Geometry(*geometry)
-            return g.new_small(x) if shrinks else g.new_big(x)
-
-        def run(x: Tensor, geometry: Sequence[int], *rest: Any) -> Tensor:
-            g = checked(geometry, x, big=shrinks, switches=rest[0] if switched else None)
-            out = fake(x, g)
-            if out.numel():
-                getattr(backend(x.device.type), name)(g, g.dense(x), out, *rest)
-            return out
-
-        arguments = ", ".join(["Tensor x", "SymInt[] geometry", *extras])
-        return define(f"{name}({arguments}) -> Tensor", run, fake)
-
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[2 : 2 + switched])
         ctx.geometry, ctx.options = inputs[1], inputs[2 + switched :]
 
-    def through(adjoint: Any) -> Callable[..., Any]:
+    def one(name: str, shrinks: bool) -> Callable[..., Any]:
+        def fake(x: Tensor, geometry: Sequence[int], *_: Any) -> Tensor:
+            g = Geometry._make(geometry)
+            return g.new_small(x) if shrinks else g.new_big(x)
+
+        def run(x: Tensor, geometry: Sequence[int], *rest: Any) -> Tensor:
+            g = checked(geometry, x, big=shrinks, switches=rest[0] if switched else None)
+            out = g.new_small(x) if shrinks else g.new_big(x)
+            if out.numel():
+                getattr(backend(x.device.type), name)(g, g.dense(x), out, *rest)
+            return out
+
         def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+            adjoint = grow if shrinks else shrink
             result = adjoint(grad, ctx.geometry, *ctx.saved_tensors, *ctx.options)
             return result, None, *[None] * len(extras)
 
-        return backward
+        arguments = ", ".join(["Tensor x", "SymInt[] geometry", *extras])
+        schema = f"{name}({arguments}) -> Tensor"
+        return define_differentiable(schema, run, fake, remember, backward)
 
     shrink, grow = one(shrink_name, True), one(grow_name, False)
-    torch.library.register_autograd(shrink, through(grow), setup_context=remember)
-    torch.library.register_autograd(grow, through(shrink), setup_context=remember)
     return shrink, grow

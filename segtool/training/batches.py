@@ -1,4 +1,4 @@
-"""Batches of random crops. Each crop depends only on the seed, its step and its place in the batch."""
+"""Batches of random crops. Each depends only on the seed, its step and its place in the batch."""
 
 from collections import deque
 from collections.abc import Generator

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from segtool.ops.cpu.batch_norm import scale_and_finish
 from segtool.ops.cpu.native import address, kernels
@@ -107,7 +108,7 @@ def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> 
         dense_filter_grad(c.reversed(), grad, x, grad_weight)
     elif method == "library":
         padding = c.kernel // 2
-        grad_weight.copy_(torch.nn.grad.conv2d_weight(x, grad_weight.shape, grad, padding=padding))
+        grad_weight.copy_(conv2d_weight(x, grad_weight.shape, grad, padding=padding))
     else:
         kernel = getattr(kernels(), f"{method}_filter_grad")
         kernel(c.plan, x.data_ptr(), grad.data_ptr(), grad_weight.data_ptr())

@@ -6,6 +6,9 @@ from torch import Tensor
 from segtool.ops.cpu.native import kernels
 from segtool.ops.geometry import DTYPES, Geometry
 
+# An output this large would not stay in a core's cache, and is written twice as fast around it.
+_STREAMED_BYTES = 1 << 23
+
 
 def max_pool(g: Geometry, big: Tensor, small: Tensor, switches: Tensor) -> None:
     kernels().max_pool(_plan(g, big), big.data_ptr(), small.data_ptr(), switches.data_ptr())
@@ -37,9 +40,11 @@ def upsample_backward(g: Geometry, big: Tensor, small: Tensor) -> None:
     kernels().upsample_backward(_plan(g, big), big.data_ptr(), small.data_ptr())
 
 
-def _plan(g: Geometry, x: Tensor) -> tuple[int, ...]:
+def _plan(g: Geometry, big: Tensor) -> tuple[int, ...]:
     """`Pooling` in kernels.h."""
-    batch, channels = x.shape[:2]
+    batch, channels = big.shape[:2]
     planes, inner = (batch, channels) if g.channels_last else (batch * channels, 1)
-    head = torch.get_num_threads(), DTYPES.index(x.dtype), int(not g.channels_last)
+    line = (channels if g.channels_last else g.width) * big.element_size()
+    streams = big.nbytes >= _STREAMED_BYTES and not (big.data_ptr() | line) % 64
+    head = torch.get_num_threads(), DTYPES.index(big.dtype), int(not g.channels_last), int(streams)
     return *head, planes, g.height, g.width, inner, *g[3:]

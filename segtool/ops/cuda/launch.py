@@ -51,7 +51,7 @@ class Launch:
     element_blocks: int
 
     def __call__(self, kernel: Any, *arguments: Any, repeats: int = 1, **constants: Any) -> None:
-        """On the current stream of the first argument's device. A program takes `repeats` blocks."""
+        """On the first argument's device and its current stream. Programs take `repeats` blocks."""
         first = arguments[0]
         grid = (triton.cdiv(self.line_blocks, repeats) * self.element_blocks,)
         with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
@@ -64,7 +64,7 @@ def over_windows(g: Geometry, big: Tensor) -> Launch:
 
 
 def over_pixels(g: Geometry, big: Tensor) -> Launch:
-    """For kernels that fill the big tensor: a lane for each of its elements, or each 2x2 of them."""
+    """For kernels that fill the big tensor: a lane for each of its elements, or for each 2x2."""
     return over_windows(g, big) if g.is_halving else _launch(g, big, g.height, g.width)
 
 

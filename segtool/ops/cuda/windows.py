@@ -51,7 +51,7 @@ def tap(window: tl.tuple, position: tl.tensor, size: tl.tuple, P: tl.constexpr) 
 
 @triton.jit
 def cover(pixel: tl.tuple, number: tl.tensor, size: tl.tuple, P: tl.constexpr) -> tl.tuple:
-    """One of the windows that may lie over a pixel, in row order, and the pixel's position in it."""
+    """One of the windows that may lie over a pixel, in row order, and the pixel's place in it."""
     plane, y, x, channel, valid = pixel
     down: tl.constexpr = (P.kh + P.sh - 1) // P.sh
     across: tl.constexpr = (P.kw + P.sw - 1) // P.sw

@@ -40,8 +40,8 @@ class ChannelSums {
 };
 
 // Asks for the line that a later run of ChannelSums will read, which hides the strided order.
-inline Floats stream(const float* p, Index count) {
-  __builtin_prefetch(p + 2048, 0, 2);
+inline Floats read_on(const float* p, Index count) {
+  read_ahead(p + 1024);
   return load_first(p, count);
 }
 
@@ -92,9 +92,9 @@ void gate_and_sum(Image image, Address grad, Address out, Address gated, Address
   ChannelSums totals(image);
   totals.collect(pixels(image), [=](Index pixel, Index c, Floats& sum, Floats&) {
     const Index at = pixel * channels + c;
-    Floats g = stream((const float*)grad + at, channels - c);
+    Floats g = read_on((const float*)grad + at, channels - c);
     if (out) {
-      g = stream((const float*)out + at, channels - c) <= 0 ? 0 : g;
+      g = read_on((const float*)out + at, channels - c) <= 0 ? 0 : g;
       store_first((float*)gated + at, g, channels - c);
     }
     sum += g;
@@ -109,7 +109,7 @@ void channel_moments(Image image, Address x, Address mean, Address variance) {
       (const float*)x + (image.height / 2 * image.width + image.width / 2) * channels;
   ChannelSums totals(image);
   totals.collect(count, [=](Index pixel, Index c, Floats& sum, Floats& squares) {
-    const Floats d = stream((const float*)x + pixel * channels + c, channels - c) -
+    const Floats d = read_on((const float*)x + pixel * channels + c, channels - c) -
                      load_first(origin + c, channels - c);
     sum += d, squares += d * d;
   });
@@ -144,7 +144,7 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
       const Ints codes = pooled.read_switches(i, c);
       Floats input{};
       unroll<4>([&](auto p) {
-        input = codes == int{p} ? stream((const float*)x + w.at[p] + c, channels - c) : input;
+        input = codes == int{p} ? read_on((const float*)x + w.at[p] + c, channels - c) : input;
       });
       const Floats g = gate(pooled.read(i, c), input, c);
       sum += g, product += g * (input - read(mean, 0, c));
@@ -152,8 +152,8 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
   } else {
     totals.collect(pixels(image), [=](Index pixel, Index c, Floats& sum, Floats& product) {
       const Index at = pixel * channels + c;
-      const Floats input = stream((const float*)x + at, channels - c);
-      const Floats g = gate(stream((const float*)grad + at, channels - c), input, c);
+      const Floats input = read_on((const float*)x + at, channels - c);
+      const Floats g = gate(read_on((const float*)grad + at, channels - c), input, c);
       sum += g, product += g * (input - read(mean, 0, c));
     });
   }

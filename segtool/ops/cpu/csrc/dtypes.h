@@ -78,9 +78,16 @@ inline auto load_reals(const typename T::Stored* p, Index lo, Index hi, typename
   return T::widen(Edge ? load_part<Raw>(p, lo, hi, splat<Raw>(fill)) : load<Raw>(p));
 }
 
+template <bool Edge, class V>
+inline void store_lanes(void* p, V v, Index count, bool streams) {
+  if (Edge && count < kCount<V>) store_part(p, v, count);
+  else streams ? stream(p, v) : store(p, v);
+}
+
 template <class T, bool Edge>
-inline void store_reals(typename T::Stored* p, typename T::Reals v, Index count) {
-  Edge ? store_part(p, T::narrow(v), count) : store(p, T::narrow(v));
+inline void store_reals(typename T::Stored* p, typename T::Reals v, Index count,
+                        bool streams = false) {
+  store_lanes<Edge>(p, T::narrow(v), count, streams);
 }
 
 // The even or odd elements of two vectors' worth of memory, of which [lo, hi) exist.
@@ -100,13 +107,13 @@ inline typename T::Reals load_alternate(const typename T::Stored* p, Index lo, I
 
 template <class T, bool Edge>
 inline void store_interleaved(typename T::Stored* p, typename T::Reals even, typename T::Reals odd,
-                              Index count) {
+                              Index count, bool streams) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     const auto pairs = (Vec<uint16_t, 2 * kLanes>)((Words)even >> 16 | ((Words)odd & 0xffff0000));
-    Edge ? store_part(p, pairs, count) : store(p, pairs);
+    store_lanes<Edge>(p, pairs, count, streams);
   } else {
-    store_reals<T, Edge>(p, zip<0>(even, odd), count);
-    store_reals<T, Edge>(p + T::lanes, zip<1>(even, odd), count - T::lanes);
+    store_reals<T, Edge>(p, zip<0>(even, odd), count, streams);
+    store_reals<T, Edge>(p + T::lanes, zip<1>(even, odd), count - T::lanes, streams);
   }
 }
 

@@ -12,6 +12,7 @@ using Address = uintptr_t;  // 0 stands for an optional tensor that is absent.
 // A (planes, height, width, channels) tensor and its pooled twin. NCHW is planar, with one channel.
 struct Pooling {
   Index threads, dtype, planar;
+  Index streams;  // The big tensor's rows start on cache lines, and writes may bypass the cache.
   Index planes, height, width, channels, out_height, out_width;
   Index kh, kw, sh, sw, ph, pw;
 };

@@ -8,11 +8,16 @@ namespace {
 template <bool LastWins>
 void scatter_as(Pooling g, Address small, Address switches, Address big) {
   for_each_site(g, Walk::cells, [=](const auto& site) {
-    site.template fill_cell<!LastWins>(big, [&](auto pixel, const auto& window, auto position) {
-      const auto value = window.read(small);
-      return window.read_switches(switches) == position ? (LastWins ? value : pixel + value)
-                                                        : pixel;
-    });
+    site.template fill_cell<!LastWins>(
+        big,
+        [&](const auto& window) {
+          return std::pair{window.read(small), window.read_switches(switches)};
+        },
+        [](auto pixel, const auto& window, auto position) {
+          const auto& [value, codes] = window;
+          if constexpr (LastWins) return codes == position ? value : pixel;
+          else return pixel + (codes == position ? value : 0);
+        });
   });
 }
 

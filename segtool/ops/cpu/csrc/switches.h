@@ -37,10 +37,12 @@ inline Codes load_switches(const uint8_t* line, int bits, Index start, Index lo,
     codes = resize_lanes<Code>(load_part<Bytes>(line + start, lo, hi));
   } else if (bits == 32) {
     codes = resize_lanes<Code>(load_part<Vec<int32_t, n>>(line + 4 * start, lo, hi));
-  } else if (n >= 4 && lo == 0 && start % 4 == 0) {
-    codes = splat<Codes>(load_switch_word<n>(line + (start >> 2), hi)) >> 2 * lane & 3;
+  } else if (n >= 4 && !Edge && start % 4 == 0) {
+    codes = splat<Codes>(load_switch_word<n>(line + (start >> 2), n)) >> 2 * lane & 3;
   } else {
-    for (Index i = lo; i < hi; ++i) codes[i] = line[(start + i) / 4] >> (start + i) % 4 * 2 & 3;
+    const Index skipped = start & 3, end = lo < hi ? (skipped + hi + 3) >> 2 : 0;
+    const auto bytes = load_part<Vec<uint8_t, 16>>(line + (start >> 2), (skipped + lo) >> 2, end);
+    codes = splat<Codes>(uint32_t(((Vec<uint64_t, 2>)bytes)[0] >> 2 * skipped)) >> 2 * lane & 3;
   }
   if constexpr (Edge) {
     codes = lane >= Code(lo) ? codes : kNoSwitch;

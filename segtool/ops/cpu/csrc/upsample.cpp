@@ -6,7 +6,8 @@ namespace segtool {
 void upsample(Pooling g, Address small, Address big) {
   for_each_site(g, Walk::cells, [=](const auto& site) {
     site.template fill_cell<false>(
-        big, [&](auto, const auto& block, auto) { return block.read(small); });
+        big, [&](const auto& block) { return block.read(small); },
+        [](auto, auto value, auto) { return value; });
   });
 }
 

@@ -45,6 +45,7 @@ struct Site {
   bool overlapping() const { return w.kh > w.sh || w.kw > w.sw; }
 
   Reals read(Address small) const {
+    read_ahead((const Stored*)small + offset());
     return load_reals<T, Edge>((const Stored*)small + offset(), first_lane(), end_lane(), 0);
   }
   void write(Address small, Reals v) const {
@@ -77,6 +78,8 @@ struct Site {
       const Stored* row = (const Stored*)big + big_offset(top + ky, 0);
       repeat<Window::fixed>(w.kw, [&](auto kx) {
         const Index at = left + kx;
+        if (Window::fixed && ky >= w.kh - 2 && kx < 2)
+          read_ahead(Planar ? row + left + kx * T::lanes : row + at * g.channels);
         const Code position = ky * w.kw + kx;
         if constexpr (!Planar) {
           if (Edge && (at < 0 || at >= g.width)) return;
@@ -97,40 +100,52 @@ struct Site {
     });
   }
 
-  // Fills this site's cell, the stride-sized block of the big tensor at (y * sh, x * sw). Each
-  // pixel starts at zero and becomes f(pixel, window, position) for every window over it, in row
+  // Fills this site's cell, the stride-sized block of the big tensor at (y * sh, x * sw). Each pixel
+  // starts at zero and becomes f(pixel, fetch(window), position) for every window over it, in row
   // order.
-  template <bool Round, class F>
-  void fill_cell(Address big, F&& f) const {
-    const auto pixel = [&](Index py, Index px) {
-      Reals sum{};
-      repeat<Window::fixed>(w.kh, [&](Index i) {
-        const Index ky = w.kh - 1 - i, dy = py + w.ph - ky;
-        if (dy % w.sh) return;
-        repeat<Window::fixed>(w.kw, [&](Index j) {
-          const Index kx = w.kw - 1 - j, dx = px + w.pw - kx;
-          if (dx % w.sw == 0) sum = f(sum, moved(dy / w.sh, dx / w.sw), Code(ky * w.kw + kx));
-        });
-      });
-      return Round ? T::round(sum) : sum;
-    };
+  template <bool Round, class Fetch, class F>
+  void fill_cell(Address big, Fetch&& fetch, F&& f) const {
     const Index top = y * w.sh, left = x * w.sw;
     Stored* corner = (Stored*)big + big_offset(top, left);
     const Index step = Planar ? 1 : g.channels;
     if constexpr (Window::fixed) {
-      const Reals cell[2][2] = {{pixel(0, 0), pixel(0, 1)}, {pixel(1, 0), pixel(1, 1)}};
+      constexpr int k = Window::fixed, pad = Window::ph, before = (k - 1 - pad) / 2;
+      constexpr int across = before + 1 + (pad + 1) / 2;
+      // Streaming pays only where each cache line is finished before the next is begun.
+      const bool streams = g.streams && (Planar || sizeof(typename T::Raw) == 64);
+      Reals cell[2][2] = {};
+      unroll<across * across>([&](auto i) {
+        constexpr int dy = i / across - before, dx = i % across - before;
+        const auto fetched = fetch(moved(dy, dx));
+        unroll<4>([&](auto p) {
+          constexpr int ky = p / 2 + pad - 2 * dy, kx = p % 2 + pad - 2 * dx;
+          if constexpr (ky >= 0 && ky < k && kx >= 0 && kx < k)
+            cell[p / 2][p % 2] = f(cell[p / 2][p % 2], fetched, Code(ky * k + kx));
+        });
+      });
+      if constexpr (Round)
+        unroll<4>([&](auto p) { cell[p / 2][p % 2] = T::round(cell[p / 2][p % 2]); });
       unroll<2>([&](auto py) {
         if (Edge && top + py >= g.height) return;
         Stored* p = corner + py * g.width * step;
         if constexpr (Planar) {
-          store_interleaved<T, Edge>(p, cell[py][0], cell[py][1], g.width - left);
+          store_interleaved<T, Edge>(p, cell[py][0], cell[py][1], g.width - left, streams);
         } else {
-          store_reals<T, Edge>(p, cell[py][0], g.channels - c);
+          store_reals<T, Edge>(p, cell[py][0], g.channels - c, streams);
           if (!Edge || left + 1 < g.width)
-            store_reals<T, Edge>(p + step, cell[py][1], g.channels - c);
+            store_reals<T, Edge>(p + step, cell[py][1], g.channels - c, streams);
         }
       });
     } else {
+      const auto pixel = [&](Index py, Index px) {
+        Reals sum{};
+        for (Index dy = (py + w.ph) / w.sh - (w.kh - 1) / w.sh; dy * w.sh <= py + w.ph; ++dy)
+          for (Index dx = (px + w.pw) / w.sw - (w.kw - 1) / w.sw; dx * w.sw <= px + w.pw; ++dx) {
+            const Index ky = py + w.ph - dy * w.sh, kx = px + w.pw - dx * w.sw;
+            if (ky < w.kh && kx < w.kw) sum = f(sum, fetch(moved(dy, dx)), Code(ky * w.kw + kx));
+          }
+        return Round ? T::round(sum) : sum;
+      };
       for (Index py = 0; py < std::min(w.sh, g.height - top); ++py)
         for (Index px = 0; px < std::min(w.sw, g.width - left); ++px) {
           Stored* p = corner + (py * g.width + px) * step;
@@ -230,6 +245,7 @@ void for_each_site(const Pooling& g, Walk walk, const Op& op) {
       split_among(small ? 1 : g.threads, g.planes * rows, [&](int, Index begin, Index end) {
         if (g.planar) walk_rows<T, true>(g, w, walk, rows, columns, {begin, end}, op);
         else walk_rows<T, false>(g, w, walk, rows, columns, {begin, end}, op);
+        finish_streaming();
       });
     };
     if constexpr (!std::is_same_v<T, Float64>) {
