@@ -51,5 +51,9 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor, None]:
 
 
 _max_pool = define_differentiable(
-    "max_pool(Tensor x, SymInt[] geometry) -> (Tensor, Tensor)", _run, _allocate, _remember, _backward
+    "max_pool(Tensor x, SymInt[] geometry) -> (Tensor, Tensor)",
+    _run,
+    _allocate,
+    _remember,
+    _backward,
 )

@@ -57,7 +57,11 @@ def define_differentiable(
     def call(x: Tensor, *rest: Any) -> Any:
         if torch.compiler.is_compiling() or _is_traced(x):
             return op(x, *rest)
-        return function.apply(x, *rest) if x.requires_grad and torch.is_grad_enabled() else run(x, *rest)
+        return (
+            function.apply(x, *rest)
+            if x.requires_grad and torch.is_grad_enabled()
+            else run(x, *rest)
+        )
 
     return call
 

@@ -27,7 +27,8 @@ void avg_pool(Pooling g, Address big, Address small, bool count_padding) {
 void avg_pool_backward(Pooling g, Address small, Address big, bool count_padding) {
   for_each_site(g, Walk::cells, [=](const auto& site) {
     site.template fill_cell<true>(
-        big, [&](const auto& window) { return window.read(small) / divisor(window, count_padding); },
+        big,
+        [&](const auto& window) { return window.read(small) / divisor(window, count_padding); },
         [](auto pixel, auto share, auto) { return pixel + share; });
   });
 }

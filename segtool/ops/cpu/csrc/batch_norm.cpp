@@ -41,7 +41,7 @@ class ChannelSums {
 
 // Asks for the line that a later run of ChannelSums will read, which hides the strided order.
 inline Floats read_on(const float* p, Index count) {
-  read_ahead(p + 1024);
+  read_ahead(p + 2048);
   return load_first(p, count);
 }
 
@@ -82,7 +82,7 @@ void scale_and_finish(Image image, Address x, Address scale, Finish finish) {
       Floats v[4];
       unroll<4>(
           [&](auto i) { v[i] = load_first((const float*)x + w.at[i] + c, rest) * factor + bias; });
-      finisher.put_window(n, y, column, c, v);
+      finisher.put_window(finisher.window(n, y, column), c, v);
     }
   });
 }

@@ -73,27 +73,28 @@ void with_dtype(Index dtype, F&& f) {
 
 // Lanes [lo, hi) when Edge, else the whole vector.
 template <class T, bool Edge>
-inline auto load_reals(const typename T::Stored* p, Index lo, Index hi, typename T::Stored fill) {
+SEGTOOL_INLINE auto load_reals(const typename T::Stored* p, Index lo, Index hi,
+                               typename T::Stored fill) {
   using Raw = typename T::Raw;
   return T::widen(Edge ? load_part<Raw>(p, lo, hi, splat<Raw>(fill)) : load<Raw>(p));
 }
 
 template <bool Edge, class V>
-inline void store_lanes(void* p, V v, Index count, bool streams) {
+SEGTOOL_INLINE void store_lanes(void* p, V v, Index count, bool streams) {
   if (Edge && count < kCount<V>) store_part(p, v, count);
   else streams ? stream(p, v) : store(p, v);
 }
 
 template <class T, bool Edge>
-inline void store_reals(typename T::Stored* p, typename T::Reals v, Index count,
-                        bool streams = false) {
+SEGTOOL_INLINE void store_reals(typename T::Stored* p, typename T::Reals v, Index count,
+                                bool streams = false) {
   store_lanes<Edge>(p, T::narrow(v), count, streams);
 }
 
 // The even or odd elements of two vectors' worth of memory, of which [lo, hi) exist.
 template <class T, bool Edge, int Phase>
-inline typename T::Reals load_alternate(const typename T::Stored* p, Index lo, Index hi,
-                                        typename T::Stored fill) {
+SEGTOOL_INLINE typename T::Reals load_alternate(const typename T::Stored* p, Index lo, Index hi,
+                                                typename T::Stored fill) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     using Pairs = Vec<uint16_t, 2 * kLanes>;
     const auto bits = (Words)(Edge ? load_part(p, lo, hi, splat<Pairs>(fill)) : load<Pairs>(p));
@@ -106,8 +107,8 @@ inline typename T::Reals load_alternate(const typename T::Stored* p, Index lo, I
 }
 
 template <class T, bool Edge>
-inline void store_interleaved(typename T::Stored* p, typename T::Reals even, typename T::Reals odd,
-                              Index count, bool streams) {
+SEGTOOL_INLINE void store_interleaved(typename T::Stored* p, typename T::Reals even,
+                                      typename T::Reals odd, Index count, bool streams) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     const auto pairs = (Vec<uint16_t, 2 * kLanes>)((Words)even >> 16 | ((Words)odd & 0xffff0000));
     store_lanes<Edge>(p, pairs, count, streams);

@@ -78,15 +78,14 @@ void convolve_few_inputs(const Conv c, const float* x, Address filter, const Fin
                 });
               });
             }
-          Floats done[span / 2][kVectors][4];
-          unroll<2 * span * kVectors>([&](auto i) {
-            constexpr int p = i / kVectors, v = i % kVectors;
-            done[p % span / 2][v][p / span * 2 + p % 2] = acc[p][v];
+          unroll<span / 2 * kVectors>([&](auto j) __attribute__((always_inline)) {
+            constexpr int i = j / kVectors * 2, v = j % kVectors;
+            if (column + i >= t.columns || first + v * kLanes >= c.outputs) return;
+            const Floats four[4] = {acc[i][v], acc[i + 1][v], acc[span + i][v],
+                                    acc[span + i + 1][v]};
+            finisher.put_window(finisher.window(t.n, t.y + row, t.x + column + i),
+                                first + v * kLanes, four);
           });
-          for (Index i = 0; i < span && column + i < t.columns; i += 2)
-            for (Index v = 0; v < kVectors && first + v * kLanes < c.outputs; ++v)
-              finisher.put_window(t.n, t.y + row, t.x + column + i, first + v * kLanes,
-                                  done[i / 2][v]);
         }
       }
   });

@@ -17,44 +17,56 @@ class Finisher {
   }
 
   // Stores channels from `c` on of one pixel, counted through the batch. `v` includes the bias.
-  void put(Index pixel, Index c, Floats v) const {
+  SEGTOOL_INLINE void put(Index pixel, Index c, Floats v) const {
     const Index at = pixel * channels_ + c;
-    store_first((float*)f_.out + at, activate(at, c, v), channels_ - c);
+    if (f_.skip) v += load_first((const float*)f_.skip + at, channels_ - c);
+    store_first((float*)f_.out + at, activate(v), channels_ - c);
   }
 
-  // The same for the 2x2 window at even (y, x), which may hang over the edge.
-  [[gnu::always_inline]] void put_window(Index n, Index y, Index x, Index c,
-                                         const Floats (&v)[4]) const {
-    const Index corner = (n * height_ + y) * width_ + x;
-    const bool right = x + 1 < width_, below = y + 1 < height_;
-    const bool real[4] = {true, right, below, right && below};
-    const Index pixel[4] = {corner, corner + 1, corner + width_, corner + width_ + 1};
+  // Where the 2x2 window at even (y, x) goes. It may hang over the edge.
+  struct Window {
+    Index corner, pooled;
+    bool right, below;
+  };
+  Window window(Index n, Index y, Index x) const {
+    return {(n * height_ + y) * width_ + x,
+            (n * ((height_ + 1) >> 1) + (y >> 1)) * ((width_ + 1) >> 1) + (x >> 1), x + 1 < width_,
+            y + 1 < height_};
+  }
+
+  // Like `put`. A window that is pooled takes no skip.
+  SEGTOOL_INLINE void put_window(const Window& w, Index c, const Floats (&v)[4]) const {
+    const bool real[4] = {true, w.right, w.below, w.right && w.below};
     if (!f_.switches) {
-      unroll<4>([&](auto i) {
-        if (real[i]) put(pixel[i], c, v[i]);
-      });
+      put(w.corner, c, v[0]);
+      if (real[1]) put(w.corner + 1, c, v[1]);
+      if (real[2]) put(w.corner + width_, c, v[2]);
+      if (real[3]) put(w.corner + width_ + 1, c, v[3]);
       return;
     }
-    Floats best = activate(corner * channels_ + c, c, v[0]);
+    // Once the first is rectified, no negative value can win, so the others need not be.
+    Floats best = activate(v[0]);
     Ints chosen{};
-    unroll<3>([&](auto j) {
+    unroll<3>([&](auto j) __attribute__((always_inline)) {
       constexpr int i = j + 1;
       if (!real[i]) return;
-      const Floats value = activate(pixel[i] * channels_ + c, c, v[i]);
-      const auto wins = (value > best) | (value != value);
-      best = wins ? value : best;
+      const auto wins = (v[i] > best) | (v[i] != v[i]);
+      best = wins ? v[i] : best;
       chosen = wins ? splat<Ints>(i) : chosen;
     });
-    const Index window = (n * ((height_ + 1) >> 1) + (y >> 1)) * ((width_ + 1) >> 1) + (x >> 1);
-    uint8_t* line = (uint8_t*)f_.switches + window * line_bytes(channels_, 2);
-    store_first((float*)f_.out + window * channels_ + c, best, channels_ - c);
-    if (channels_ - c >= kLanes) store_switches<false>(line, 2, c, chosen, kLanes);
-    else store_switches<true>(line, 2, c, chosen, channels_ - c);
+    float* out = (float*)f_.out + w.pooled * channels_ + c;
+    uint8_t* line = (uint8_t*)f_.switches + w.pooled * line_bytes(channels_, 2);
+    if (channels_ - c >= kLanes) {
+      store(out, best);
+      store_switches<false>(line, 2, c, chosen, kLanes);
+    } else {
+      store_part(out, best, channels_ - c);
+      store_switches<true>(line, 2, c, chosen, channels_ - c);
+    }
   }
 
  private:
-  Floats activate(Index at, Index c, Floats v) const {
-    if (f_.skip) v += load_first((const float*)f_.skip + at, channels_ - c);
+  SEGTOOL_INLINE Floats activate(Floats v) const {
     return f_.relu ? (v < 0 ? 0 : v) : v;  // This way round, NaN stays NaN.
   }
 

@@ -27,7 +27,8 @@ auto drop_overwritten(const S& site, Address switches, typename S::Codes own, ty
   using Code = typename S::Code;
   const auto w = site.w;
   const Index down = (w.kh - 1) / w.sh, across = (w.kw - 1) / w.sw;
-  const auto column = own % Code(w.kw);
+  // For the tuned 3x3, a table in a constant is far cheaper than a division.
+  const auto column = w.fixed == 3 ? 0x24924 >> 2 * (own & 15) & 3 : own % Code(w.kw);
 #pragma GCC unroll 2
   for (Index dy = 0; dy <= down; ++dy)
 #pragma GCC unroll 3

@@ -15,6 +15,9 @@
 
 #include "kernels.h"
 
+// Left to itself, GCC stops inlining part-way through a large kernel.
+#define SEGTOOL_INLINE [[gnu::always_inline]] inline
+
 namespace segtool {
 
 #if defined(__AVX512F__)
@@ -48,49 +51,49 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // Calls f(0) ... f(N - 1) with constants, so that arrays indexed by them stay in registers.
 template <int N, class F>
-[[gnu::always_inline]] inline void unroll(F&& f) {
+SEGTOOL_INLINE void unroll(F&& f) {
   [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
     (f(std::integral_constant<int, I>{}), ...);
   }(std::make_integer_sequence<int, N>{});
 }
 
 template <class V>
-inline V splat(Element<V> x) {
+SEGTOOL_INLINE V splat(Element<V> x) {
   return x - V{};  // Unlike an addition, this keeps -0 and so compiles to a bare broadcast.
 }
 
 template <class V>
-inline V lane_numbers() {
+SEGTOOL_INLINE V lane_numbers() {
   return []<int... I>(std::integer_sequence<int, I...>) {
     return V{I...};
   }(std::make_integer_sequence<int, kCount<V>>{});
 }
 
 template <class V>
-inline V lane_min(V a, V b) {
+SEGTOOL_INLINE V lane_min(V a, V b) {
   return a < b ? a : b;
 }
 
 template <class V>
-inline V lane_max(V a, V b) {
+SEGTOOL_INLINE V lane_max(V a, V b) {
   return a > b ? a : b;
 }
 
 template <class V = Floats>
-inline V load(const void* p) {
+SEGTOOL_INLINE V load(const void* p) {
   V v;
   std::memcpy(&v, p, sizeof v);
   return v;
 }
 
 template <class V>
-inline void store(void* p, V v) {
+SEGTOOL_INLINE void store(void* p, V v) {
   std::memcpy(p, &v, sizeof v);
 }
 
 // Writes a vector to an address that is aligned for it, without first reading the line into cache.
 template <class V>
-inline void stream(void* p, V v) {
+SEGTOOL_INLINE void stream(void* p, V v) {
 #if defined(__AVX512F__)
   if constexpr (sizeof(V) == 64) return _mm512_stream_si512((__m512i*)p, (__m512i)v);
 #endif
@@ -101,18 +104,18 @@ inline void stream(void* p, V v) {
   store(p, v);
 }
 
-inline void finish_streaming() {
+SEGTOOL_INLINE void finish_streaming() {
 #if defined(__AVX2__)
   _mm_sfence();
 #endif
 }
 
-// The hardware's prefetcher stops at each 4 kB page. This does not, which is worth 15%.
-inline void read_ahead(const void* p) { __builtin_prefetch((const char*)p + 4096, 0, 2); }
+// Asks for a line that will be read later. The hardware's prefetcher stops at each 4 kB page.
+SEGTOOL_INLINE void read_ahead(const void* p) { __builtin_prefetch(p, 0, 2); }
 
 // Reads lanes [lo, hi) only, clamped to the vector; the others keep `fill`.
 template <class V = Floats>
-inline V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
+SEGTOOL_INLINE V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
   constexpr Index size = sizeof(Element<V>);
   lo = std::clamp<Index>(lo, 0, kCount<V>) * size;
   hi = std::clamp<Index>(hi, 0, kCount<V>) * size;
@@ -134,7 +137,7 @@ inline V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
 
 // Writes the first `count` lanes only, clamped to the vector.
 template <class V>
-inline void store_part(void* p, V v, Index count) {
+SEGTOOL_INLINE void store_part(void* p, V v, Index count) {
   const Index bytes = std::clamp<Index>(count, 0, kCount<V>) * sizeof(Element<V>);
 #if defined(__AVX512F__)
   const uint64_t mask = _bzhi_u64(~0ull, bytes);
@@ -150,16 +153,16 @@ inline void store_part(void* p, V v, Index count) {
 }
 
 // Up to a vector of floats: the channels that are left at the end of a pixel, then zeros.
-inline Floats load_first(const float* p, Index count) {
+SEGTOOL_INLINE Floats load_first(const float* p, Index count) {
   return count >= kLanes ? load(p) : load_part(p, 0, count);
 }
 
-inline void store_first(float* p, Floats v, Index count) {
+SEGTOOL_INLINE void store_first(float* p, Floats v, Index count) {
   count >= kLanes ? store(p, v) : store_part(p, v, count);
 }
 
 // Keeps `v` in a register. Otherwise GCC reloads it for each use, and loads become the limit.
-inline Floats held(Floats v) {
+SEGTOOL_INLINE Floats held(Floats v) {
 #if defined(__x86_64__)
   asm("" : "+v"(v));
 #endif
@@ -169,7 +172,7 @@ inline Floats held(Floats v) {
 // Hides where a pointer came from. GCC then gives it a register of its own, where an indexed
 // operand would cost an extra micro-op, and does not hoard what it read through it before.
 template <class E>
-inline E* opaque(E* p) {
+SEGTOOL_INLINE E* opaque(E* p) {
   asm("" : "+r"(p));
   return p;
 }
@@ -177,7 +180,7 @@ inline E* opaque(E* p) {
 // Changes the width of integer lanes. GCC splits the generic form into halves, hence the
 // intrinsics.
 template <class E, class V>
-inline Vec<E, kCount<V>> resize_lanes(V v) {
+SEGTOOL_INLINE Vec<E, kCount<V>> resize_lanes(V v) {
   using To = Vec<E, kCount<V>>;
 #if defined(__AVX2__)
   constexpr int from = kCount<V> == kLanes ? sizeof(Element<V>) : 0, to = sizeof(E);
@@ -203,7 +206,7 @@ inline Vec<E, kCount<V>> resize_lanes(V v) {
 
 // Every second lane of a then b, starting from lane Phase.
 template <int Phase, class V>
-inline V unzip(V a, V b) {
+SEGTOOL_INLINE V unzip(V a, V b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     return __builtin_shufflevector(a, b, (2 * I + Phase)...);
   }(std::make_integer_sequence<int, kCount<V>>{});
@@ -211,14 +214,14 @@ inline V unzip(V a, V b) {
 
 // The first or second half of a0, b0, a1, b1, ...
 template <int Half, class V>
-inline V zip(V a, V b) {
+SEGTOOL_INLINE V zip(V a, V b) {
   constexpr int n = kCount<V>;
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     return __builtin_shufflevector(a, b, (Half * n / 2 + I / 2 + I % 2 * n)...);
   }(std::make_integer_sequence<int, n>{});
 }
 
-inline void transpose(Floats (&rows)[kLanes]) {
+SEGTOOL_INLINE void transpose(Floats (&rows)[kLanes]) {
   unroll<std::countr_zero(unsigned{kLanes})>([&](auto) {
     Floats next[kLanes];
     unroll<kLanes / 2>([&](auto i) {
@@ -230,7 +233,7 @@ inline void transpose(Floats (&rows)[kLanes]) {
 }
 
 // The sum of each vector's lanes.
-inline Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
+SEGTOOL_INLINE Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
   const auto fold = [](Floats x, Floats y) { return zip<0>(x, y) + zip<1>(x, y); };
   const Floats all = fold(fold(a, c), fold(b, d));
   Vec<float, 4> sums = __builtin_shufflevector(all, all, 0, 1, 2, 3);
@@ -243,7 +246,7 @@ inline Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
 
 // One bit per lane, set where a equals b.
 template <class V>
-inline unsigned equal_lanes(V a, V b) {
+SEGTOOL_INLINE unsigned equal_lanes(V a, V b) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<V, Floats>) return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
   else return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
@@ -259,7 +262,8 @@ constexpr unsigned kAllLanes = (1u << kLanes) - 1;
 
 // Appends the lanes of `tags` and `values` whose bit is set in `keep`, and returns how many.
 // A whole vector is written, so both lists need that much room.
-inline int compress(unsigned keep, Ints tags, Floats values, int32_t* tag_list, float* value_list) {
+SEGTOOL_INLINE int compress(unsigned keep, Ints tags, Floats values, int32_t* tag_list,
+                            float* value_list) {
 #if defined(__AVX512F__)
   store(tag_list, _mm512_maskz_compress_epi32(keep, (__m512i)tags));
   store(value_list, _mm512_maskz_compress_ps(keep, values));

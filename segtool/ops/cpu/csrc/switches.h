@@ -15,7 +15,7 @@ constexpr int kNoSwitch = INT32_MIN / 2;
 
 // A vector's worth of 2-bit switches, or the `count` that are left, as one word.
 template <int Lanes>
-inline uint32_t load_switch_word(const uint8_t* p, Index count) {
+SEGTOOL_INLINE uint32_t load_switch_word(const uint8_t* p, Index count) {
   uint32_t word = 0;
   if (count >= Lanes) std::memcpy(&word, p, Lanes / 4);
   else
@@ -25,7 +25,7 @@ inline uint32_t load_switch_word(const uint8_t* p, Index count) {
 
 // Lanes [lo, hi) of the switches from `start` on; the others are kNoSwitch.
 template <class Codes, bool Edge>
-inline Codes load_switches(const uint8_t* line, int bits, Index start, Index lo, Index hi) {
+SEGTOOL_INLINE Codes load_switches(const uint8_t* line, int bits, Index start, Index lo, Index hi) {
   constexpr int n = kCount<Codes>;
   using Code = Element<Codes>;
   const Codes lane = lane_numbers<Codes>();
@@ -40,20 +40,18 @@ inline Codes load_switches(const uint8_t* line, int bits, Index start, Index lo,
   } else if (n >= 4 && !Edge && start % 4 == 0) {
     codes = splat<Codes>(load_switch_word<n>(line + (start >> 2), n)) >> 2 * lane & 3;
   } else {
-    const Index skipped = start & 3, end = lo < hi ? (skipped + hi + 3) >> 2 : 0;
+    const Index skipped = start & 3, end = (lo < hi) * ((skipped + hi + 3) >> 2);
     const auto bytes = load_part<Vec<uint8_t, 16>>(line + (start >> 2), (skipped + lo) >> 2, end);
     codes = splat<Codes>(uint32_t(((Vec<uint64_t, 2>)bytes)[0] >> 2 * skipped)) >> 2 * lane & 3;
   }
-  if constexpr (Edge) {
-    codes = lane >= Code(lo) ? codes : kNoSwitch;
-    codes = lane < Code(hi) ? codes : kNoSwitch;
-  }
-  return codes;
+  if constexpr (!Edge) return codes;
+  const Codes real = ((Code(lo - 1) - lane) & (lane - Code(hi))) >> (8 * sizeof(Code) - 1);
+  return (codes & real) | (kNoSwitch & ~real);
 }
 
 // Writes the first `count` lanes. `start` is a multiple of the vector's length.
 template <bool Edge, class Codes>
-inline void store_switches(uint8_t* line, int bits, Index start, Codes codes, Index count) {
+SEGTOOL_INLINE void store_switches(uint8_t* line, int bits, Index start, Codes codes, Index count) {
   constexpr int n = kCount<Codes>;
   count = Edge ? std::min<Index>(count, n) : n;
   if (bits == 8) return store_part(line + start, resize_lanes<uint8_t>(codes), count);

@@ -28,7 +28,8 @@ struct Span {
   Index begin, end;
 };
 
-template <class T, class Window, bool Planar, bool Edge>
+// `Edge` turns on bounds checks across, and `RowEdge` up and down.
+template <class T, class Window, bool Planar, bool Edge, bool RowEdge = Edge>
 struct Site {
   using Stored = typename T::Stored;
   using Reals = typename T::Reals;
@@ -44,14 +45,14 @@ struct Site {
   Site moved(Index dy, Index dx) const { return {g, w, plane, y + dy, x + dx, c}; }
   bool overlapping() const { return w.kh > w.sh || w.kw > w.sw; }
 
-  Reals read(Address small) const {
-    read_ahead((const Stored*)small + offset());
+  SEGTOOL_INLINE Reals read(Address small) const {
+    read_ahead((const Stored*)small + offset() + 1024);
     return load_reals<T, Edge>((const Stored*)small + offset(), first_lane(), end_lane(), 0);
   }
   void write(Address small, Reals v) const {
     store_reals<T, Edge>((Stored*)small + offset(), v, end_lane());
   }
-  Codes read_switches(Address switches) const {
+  SEGTOOL_INLINE Codes read_switches(Address switches) const {
     return load_switches<Codes, Edge>(line(switches), bits(), Planar ? x : c, first_lane(),
                                       end_lane());
   }
@@ -66,20 +67,22 @@ struct Site {
     return lane_min(lane_max(left, Codes{}), splat<Codes>(w.kw));
   }
   Index rows_before(Index limit) const {
+    if (!RowEdge) return limit > 0 ? w.kh : 0;
     return std::clamp<Index>(limit - (y * w.sh - w.ph), 0, w.kh);
   }
 
   // Calls f(values, position) over the window in row order. Padding is skipped or reads as `fill`.
   template <class F>
-  void for_each_tap(Address big, Stored fill, F&& f) const {
+  SEGTOOL_INLINE void for_each_tap(Address big, Stored fill, F&& f) const {
     const Index top = y * w.sh - w.ph, left = x * w.sw - w.pw;
-    repeat<Window::fixed>(w.kh, [&](auto ky) {
-      if (Edge && (top + ky < 0 || top + ky >= g.height)) return;
+    const Index lead = Planar ? 8 * g.width : 2 * g.width * g.channels;
+    repeat<Window::fixed>(w.kh, [&](auto ky) __attribute__((always_inline)) {
+      if (RowEdge && (top + ky < 0 || top + ky >= g.height)) return;
       const Stored* row = (const Stored*)big + big_offset(top + ky, 0);
-      repeat<Window::fixed>(w.kw, [&](auto kx) {
+      repeat<Window::fixed>(w.kw, [&](auto kx) __attribute__((always_inline)) {
         const Index at = left + kx;
         if (Window::fixed && ky >= w.kh - 2 && kx < 2)
-          read_ahead(Planar ? row + left + kx * T::lanes : row + at * g.channels);
+          read_ahead(row + lead + (Planar ? left + kx * T::lanes : at * g.channels));
         const Code position = ky * w.kw + kx;
         if constexpr (!Planar) {
           if (Edge && (at < 0 || at >= g.width)) return;
@@ -100,11 +103,11 @@ struct Site {
     });
   }
 
-  // Fills this site's cell, the stride-sized block of the big tensor at (y * sh, x * sw). Each pixel
-  // starts at zero and becomes f(pixel, fetch(window), position) for every window over it, in row
-  // order.
+  // Fills this site's cell, the stride-sized block of the big tensor at (y * sh, x * sw). Each
+  // pixel starts at zero and becomes f(pixel, fetch(window), position) for every window over it, in
+  // row order.
   template <bool Round, class Fetch, class F>
-  void fill_cell(Address big, Fetch&& fetch, F&& f) const {
+  SEGTOOL_INLINE void fill_cell(Address big, Fetch&& fetch, F&& f) const {
     const Index top = y * w.sh, left = x * w.sw;
     Stored* corner = (Stored*)big + big_offset(top, left);
     const Index step = Planar ? 1 : g.channels;
@@ -126,7 +129,7 @@ struct Site {
       if constexpr (Round)
         unroll<4>([&](auto p) { cell[p / 2][p % 2] = T::round(cell[p / 2][p % 2]); });
       unroll<2>([&](auto py) {
-        if (Edge && top + py >= g.height) return;
+        if (RowEdge && top + py >= g.height) return;
         Stored* p = corner + py * g.width * step;
         if constexpr (Planar) {
           store_interleaved<T, Edge>(p, cell[py][0], cell[py][1], g.width - left, streams);
@@ -160,7 +163,7 @@ struct Site {
 
  private:
   template <int N, class F>
-  static void repeat(Index count, F&& f) {
+  SEGTOOL_INLINE static void repeat(Index count, F&& f) {
     if constexpr (N) unroll<N>(f);
     else
       for (Index i = 0; i < count; ++i) f(i);
@@ -178,7 +181,7 @@ struct Site {
   }
   Index first_lane() const { return Planar ? -x : 0; }
   Index end_lane() const {
-    if (y < 0 || y >= g.out_height) return 0;
+    if (RowEdge && (y < 0 || y >= g.out_height)) return 0;
     if (Planar) return g.out_width - x;
     return x < 0 || x >= g.out_width ? 0 : g.channels - c;
   }
@@ -208,17 +211,27 @@ template <class T, bool Planar, class Window, class Op>
                                                Index rows, Index columns, Span run, const Op op) {
   constexpr int n = T::lanes;
   using Inside = Site<T, Window, Planar, false>;
+  using Beside = Site<T, Window, Planar, true, Window::fixed != 3>;
   using Outside = Site<T, Window, Planar, true>;
   const Span ys = interior(walk, g.height, g.out_height, w.kh, w.sh, w.ph);
   const Span xs = interior(walk, g.width, g.out_width, w.kw, w.sw, w.pw);
   Index plane = run.begin / rows, y = run.begin % rows;
   for (Index row = run.begin; row < run.end; ++row) {
-    const Index end = y >= ys.begin && y < ys.end ? xs.end : 0;
+    const bool inside = y >= ys.begin && y < ys.end;
+    const Index end = inside ? xs.end : 0;
     for (Index x = 0; x < columns;) {
       if constexpr (Planar) {
+        // With padding, a row starts with an edge whose lane masks can be constants.
+        if (Window::fixed == 3 && x == 0 && xs.begin > 0 && end >= 2 * n) {
+          if (g.out_width < 2 * n || g.width < 4 * n) __builtin_unreachable();
+          op(Beside{g, w, plane, y, 0, 0});
+          x = n;
+        }
         if (x >= xs.begin)
           for (; x + n <= end; x += n) op(Inside{g, w, plane, y, x, 0});
-        if (x < columns) op(Outside{g, w, plane, y, x, 0});
+        if (x >= columns) break;
+        if (Window::fixed == 3 && inside) op(Beside{g, w, plane, y, x, 0});
+        else op(Outside{g, w, plane, y, x, 0});
         x += n;
       } else {
         Index c = 0;

@@ -12,8 +12,7 @@ constexpr int kRows = kRegisters == 32 ? 12 : 6;         // Windows per product.
 
 // Applies f, which maps In vectors to Out, down the columns and then along the rows.
 template <int In, int Out, class F>
-[[gnu::always_inline]] inline void transform(const Floats (&in)[In * In], Floats (&out)[Out * Out],
-                                             F f) {
+SEGTOOL_INLINE void transform(const Floats (&in)[In * In], Floats (&out)[Out * Out], F f) {
   Floats half[Out * In];
   unroll<In>([&](auto x) {
     const auto column = f([&](int y) { return in[y * In + x]; });
@@ -93,8 +92,7 @@ void transform_patches(const float* image, Index channels, Index vectors, Cursor
 
 // acc[r] += a[r * RowStep] * b, for Rows rows.
 template <int Rows, int RowStep>
-[[gnu::always_inline]] inline void add_products(Floats (&acc)[Rows][kVectors], const float* a,
-                                                const Floats* b) {
+SEGTOOL_INLINE void add_products(Floats (&acc)[Rows][kVectors], const float* a, const Floats* b) {
   const Floats b0 = held(b[0]), b1 = held(b[1]);
   unroll<Rows>([&](auto r) {
     const Floats value = held(splat<Floats>(a[r * RowStep]));
@@ -195,7 +193,7 @@ void winograd_conv(Conv c, Address x, Address filter, Finish finish) {
             unroll<16>([&](auto t) { terms[t] = products[t * product_step + w * kVectors + v]; });
             terms[5] += finisher.bias(output);  // This term reaches all four pixels.
             transform<4, 2>(terms, window, to_output);
-            finisher.put_window(at.n, at.y, at.x, output, window);
+            finisher.put_window(finisher.window(at.n, at.y, at.x), output, window);
           }
       }
     }
