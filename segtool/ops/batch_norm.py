@@ -3,7 +3,7 @@
 Backward keeps the input and the switches, and works out ReLU's mask again.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,30 @@ from segtool.ops.registry import backend, define
 from segtool.ops.switches import Switches
 
 _FUSED_DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16, torch.bfloat16)}
+
+
+class Recipe(NamedTuple):
+    """Makes a BatchNorm's output again from what its own backward keeps anyway, so that the
+    convolution behind it need not keep a copy."""
+
+    x: Tensor
+    scale: Tensor
+    shift: Tensor
+    relu: bool
+
+    def make(self) -> Tensor:
+        return _finish(*self, False)[0]
+
+
+def recipe_for(out: Tensor) -> Recipe | None:
+    """If `out` came from `batch_norm2d`, and has not been changed in place since."""
+    if torch.compiler.is_compiling() or not out.requires_grad or out._version:
+        return None
+    node: Any = out.grad_fn
+    if not getattr(node, "repeatable", False):
+        return None
+    x, stats, _ = node.saved_tensors
+    return Recipe(x.detach(), stats[0], stats[1], node.relu)
 
 
 def relu_pool2d(x: Tensor) -> tuple[Tensor, Switches]:
@@ -113,7 +137,7 @@ class _BatchNorm(torch.autograd.Function):
         out, switches = _finish(x, scale, shift, relu, pool)
         stats = torch.stack([scale, shift, mean, inverse_deviation])
         ctx.save_for_backward(x, stats, switches if pool else None)
-        ctx.relu = relu
+        ctx.relu, ctx.repeatable = relu, not pool
         ctx.mark_non_differentiable(switches)
         return out, switches
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from segtool.ops.batch_norm import Recipe, recipe_for
 from segtool.ops.cpu import conv as launch
 from segtool.ops.cpu.batch_norm import gate_and_sum
 from segtool.ops.geometry import halving, new_image
@@ -34,15 +35,20 @@ class FusedConv(torch.autograd.Function):
         rectified: bool,
     ) -> tuple[Tensor, Tensor]:
         out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool)
-        ctx.save_for_backward(x, weight, out if relu else None, unpool, switches if pool else None)
-        ctx.size, ctx.rectified = size, rectified
+        recipe = recipe_for(x)
+        source = (x,) if recipe is None else recipe[:3]
+        kept = weight, out if relu else None, unpool, switches if pool else None
+        ctx.save_for_backward(*kept, *source)
+        ctx.size, ctx.rectified, ctx.source_relu = size, rectified, recipe and recipe.relu
         ctx.mark_non_differentiable(switches)
         return out, switches
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, out, unpool, pool = ctx.saved_tensors
+        weight, out, unpool, pool, x, *affine = ctx.saved_tensors
+        if affine:
+            x = Recipe(x, affine[0], affine[1], ctx.source_relu).make()
         wants_x, _, wants_bias, wants_skip = ctx.needs_input_grad[:4]
         grad_x, grad_weight, grad_bias, gated = _backward(
             grad, x, weight, out, unpool, pool, ctx.size, ctx.rectified, wants_x, wants_bias

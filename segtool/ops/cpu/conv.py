@@ -16,7 +16,7 @@ from segtool.ops.cpu.native import address, kernels
 from segtool.ops.cpu.pooling import gather, scatter
 from segtool.ops.geometry import halving
 
-Method = Literal["few_inputs", "few_outputs", "winograd", "library"]
+Method = Literal["direct", "few_outputs", "winograd", "library"]
 FEW = 4
 
 
@@ -60,16 +60,28 @@ class Finish(NamedTuple):
 
 
 def dense_method(c: Conv) -> Method:
-    if c.kernel <= 7 and c.inputs <= FEW:
-        return "few_inputs"
-    if c.kernel <= 7 and c.outputs <= FEW:
+    """The rule behind these three functions is measured by benchmarks/conv_methods.py."""
+    if c.kernel > 7:
+        return "library"
+    if c.inputs <= FEW:
+        return "direct"
+    if c.outputs <= FEW:
         return "few_outputs"
-    return "winograd" if c.kernel == 3 else "library"
+    if c.kernel == 1 or c.outputs < 24:  # Outputs go two vectors at a time.
+        return "library"
+    if c.kernel == 3:
+        return "winograd"
+    return "direct" if c.kernel == 7 and c.inputs <= 64 and c.width >= 48 else "library"
 
 
 def filter_grad_method(c: Conv) -> Method:
     method = dense_method(c)
-    return "library" if method == "winograd" and c.inputs * c.outputs > 256 * 256 else method
+    if method == "direct" and c.inputs > FEW:
+        return "library"
+    # Each thread sums a whole filter of its own, which takes enough pixels to pay for.
+    if method == "winograd" and 2048 * c.pixels < c.inputs * c.outputs * torch.get_num_threads():
+        return "library"
+    return method
 
 
 def is_sparse(c: Conv) -> bool:

@@ -23,6 +23,11 @@ class Finisher {
     store_first((float*)f_.out + at, activate(v), channels_ - c);
   }
 
+  // Asks for the line that `put` will write, so that it arrives while the sums are being made.
+  SEGTOOL_INLINE void expect(Index pixel, Index c) const {
+    if (!f_.switches) __builtin_prefetch((float*)f_.out + pixel * channels_ + c, 1);
+  }
+
   // Where the 2x2 window at even (y, x) goes. It may hang over the edge.
   struct Window {
     Index corner, pooled;

@@ -52,8 +52,8 @@ void sparse_conv_backward(Conv c, Address values, Address switches, Address filt
 
 void winograd_conv(Conv c, Address x, Address filter, Finish finish);
 void winograd_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
-void few_inputs_conv(Conv c, Address x, Address filter, Finish finish);
-void few_inputs_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
+void direct_conv(Conv c, Address x, Address filter, Finish finish);
+void direct_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
 void few_outputs_conv(Conv c, Address x, Address filter, Finish finish);
 
 void scale_and_finish(Image image, Address x, Address scale, Finish finish);

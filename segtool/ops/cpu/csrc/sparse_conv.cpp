@@ -145,6 +145,7 @@ class WideScatter {
         const Index first = (t.n * c_.height + y) * c_.width + t.x;
         for (Index x = 0; x < t.columns; ++x)
           unroll<vectors>([&](auto v) {
+            finisher.expect(first + c_.width + x, b * block + v * kLanes);
             if (v < real)
               finisher.put(first + x, b * block + v * kLanes, sums[x * vectors + v] + bias[v]);
           });

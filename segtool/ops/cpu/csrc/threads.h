@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <new>
+#include <numeric>
 
 #include "simd.h"
 
@@ -35,7 +36,7 @@ template <class E>
 class Scratch {
  public:
   explicit Scratch(Index count, int threads = 1)
-      : stride_(round_up(count, 64)),
+      : stride_(round_up(count, 64 / std::gcd(64, sizeof(E)))),
         data_((E*)::operator new(stride_ * threads * sizeof(E), std::align_val_t{64})) {}
   Scratch(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }

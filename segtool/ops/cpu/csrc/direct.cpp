@@ -1,5 +1,5 @@
-// Dense convolutions with a picture's few channels on one side, where general libraries would leave
-// most of each vector empty.
+// Dense convolutions done directly: those with a picture's few channels on one side, where general
+// libraries would leave most of each vector empty, and those with large filters.
 #include "filter.h"
 #include "finish.h"
 #include "pooled.h"
@@ -11,13 +11,14 @@ namespace {
 constexpr int kVectors = 2, kBlock = kVectors * kLanes;
 constexpr int kTileRows = 16, kTileColumns = 96;
 
-// A tile of the picture, one padded plane per channel, so that every tap is at a constant offset.
+// A tile of the input, one padded plane per channel, so that every tap is at a constant offset.
 template <int K>
 struct Planes {
   static constexpr int pad = K / 2, pitch = kTileColumns + 2 * pad;
-  float at[kFew][kTileRows + 2 * pad][pitch];
+  using Plane = float[kTileRows + 2 * pad][pitch];
+  Plane* at;
 
-  void fill(const Conv& c, const float* x, const Tile& t) {
+  void fill(const Conv& c, const float* x, const Tile& t) const {
     const Index begin = std::max<Index>(t.x - pad, 0);
     const Index end = std::min(t.x + t.columns + pad, c.width), step = c.inputs;
     for (Index row = 0, y = t.y - pad; row < round_up(t.rows, 2) + 2 * pad; ++row, ++y)
@@ -41,7 +42,7 @@ void for_each_weight(const Conv& c, const F& f) {
 }
 
 template <int K>
-void convolve_few_inputs(const Conv c, const float* x, Address filter, const Finish finish) {
+void convolve(const Conv c, const float* x, Address filter, const Finish finish) {
   constexpr int span = kRegisters == 32 ? 6 : 2;  // Columns at a time, in two rows.
   const Index per_block = c.inputs * K * K * kVectors;
   const Scratch<Floats> weights(ceil_div(c.outputs, kBlock) * per_block);
@@ -50,16 +51,23 @@ void convolve_few_inputs(const Conv c, const float* x, Address filter, const Fin
     Filter<K>(c, filter).read(output, input, taps);
     for (int tap = 0; tap < K * K; ++tap) weights.of()[place + tap * kVectors] = taps[tap];
   });
-  const Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
-  share_among(c.threads, tiles.count(), [&](int, Index task) {
+  Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
+  while (tiles.count() < 4 * c.threads && tiles.rows > 4) tiles.rows /= 2;
+  const Scratch<typename Planes<K>::Plane> room(c.inputs, c.threads);
+  share_among(c.threads, tiles.count(), [&](int thread, Index task) {
     const Tile t = tiles[task];
     const Finisher finisher(finish, c);
-    Planes<K> planes;
+    const Planes<K> planes{room.of(thread)};
     planes.fill(c, x, t);
-    for (Index row = 0; row < t.rows; row += 2)
-      for (Index first = 0; first < c.outputs; first += kBlock) {
+    for (Index first = 0; first < c.outputs; first += kBlock)
+      for (Index row = 0; row < t.rows; row += 2) {
         const Floats bias[kVectors] = {finisher.bias(first), finisher.bias(first + kLanes)};
         for (Index column = 0; column < t.columns; column += span) {
+          const Index next = finisher.window(t.n, t.y + row, t.x + column + span).corner;
+          unroll<2 * span * kVectors>([&](auto i) {
+            constexpr int p = i / kVectors;
+            finisher.expect(next + p / span * c.width + p % span, first + i % kVectors * kLanes);
+          });
           Floats acc[2 * span][kVectors];
           unroll<2 * span>([&](auto p) { acc[p][0] = bias[0], acc[p][1] = bias[1]; });
           const Floats* w = weights.of() + first / kBlock * per_block;
@@ -92,13 +100,14 @@ void convolve_few_inputs(const Conv c, const float* x, Address filter, const Fin
 }
 
 template <int K>
-void correlate_few_inputs(const Conv c, const float* x, const float* grad, Address grad_filter) {
+void correlate(const Conv c, const float* x, const float* grad, Address grad_filter) {
   constexpr int rows = K == 3 && kRegisters == 32 ? 3 : 1;  // Of the filter, at a time.
   const Index per_block = c.inputs * K * K * kVectors;
   const PartialSums<Floats> sums(ceil_div(c.outputs, kBlock) * per_block, c.threads);
   const Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
+  const Scratch<typename Planes<K>::Plane> room(c.inputs, c.threads);
   split_among(c.threads, tiles.count(), [&](int thread, Index begin, Index end) {
-    Planes<K> planes;
+    const Planes<K> planes{room.of(thread)};
     Floats line[kTileColumns][kVectors];
     for (Index task = begin; task < end; ++task) {
       const Tile t = tiles[task];
@@ -186,15 +195,14 @@ void convolve_few_outputs(const Conv c, const float* x, const float* filter, con
 
 }  // namespace
 
-void few_inputs_conv(Conv c, Address x, Address filter, Finish finish) {
-  with_kernel<1, 3, 5, 7>(
-      c.kernel, [&](auto k) { convolve_few_inputs<k>(c, (const float*)x, filter, finish); });
+void direct_conv(Conv c, Address x, Address filter, Finish finish) {
+  with_kernel<1, 3, 5, 7>(c.kernel,
+                          [&](auto k) { convolve<k>(c, (const float*)x, filter, finish); });
 }
 
-void few_inputs_filter_grad(Conv c, Address x, Address grad, Address grad_filter) {
-  with_kernel<1, 3, 5, 7>(c.kernel, [&](auto k) {
-    correlate_few_inputs<k>(c, (const float*)x, (const float*)grad, grad_filter);
-  });
+void direct_filter_grad(Conv c, Address x, Address grad, Address grad_filter) {
+  with_kernel<1, 3, 5, 7>(
+      c.kernel, [&](auto k) { correlate<k>(c, (const float*)x, (const float*)grad, grad_filter); });
 }
 
 void few_outputs_conv(Conv c, Address x, Address filter, Finish finish) {
