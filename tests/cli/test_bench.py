@@ -1,0 +1,92 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from pictures import SAMPLES
+from PIL import Image
+
+from segtool import ops
+
+QUICK = "--size", "24x16", "--batch", "2", "--seconds", "0.01"
+
+
+def test_layers_as_json_csv_trace_and_plot(segtool):
+    files = "--csv", "a.csv", "--trace", "a.json", "--plot", "a.png"
+    result = segtool("bench", "layers", *QUICK, *files, "--vs", "torch", "--json").json
+    names = [row["name"] for row in result["layers"]]
+    assert names[0] == "encoder.1" and result["layers"][0]["output_shape"] == [2, 64, 8, 12]
+    for key in "forward_ms", "backward_ms":
+        assert sum(row[key] for row in result["layers"]) == pytest.approx(result["total"][key])
+    rows = csv.DictReader(Path("a.csv").read_text().splitlines())
+    assert [row["name"] for row in rows if row["side"] == "model"] == names
+    events = json.loads(Path("a.json").read_text())["traceEvents"]
+    assert [e["name"] for e in events if e.get("cat") == "forward" and e["tid"] == 1] == names
+    assert Image.open("a.png").width > 1000
+    assert segtool("bench", "layers", *QUICK, *files).fails_with("--force")
+
+
+@pytest.mark.parametrize("options", [(), ("--vs", "torch"), ("--config", "segnet-basic")])
+def test_the_table_fits_80_columns(segtool, options):
+    lines = segtool("bench", "layers", *QUICK, *options).out.splitlines()[2:]
+    assert max(map(len, lines)) <= 80
+    assert {"encoder", "decoder", "total"} <= {line.split()[0] for line in lines}
+
+
+def test_a_baseline_gates_and_warns(segtool):
+    saved = segtool("bench", "layers", *QUICK, "--json").json
+    for factor, code in (1e-4, 1), (1e4, 0):
+        total = {"forward_ms": saved["total"]["forward_ms"] * factor, "backward_ms": 0}
+        Path("old.json").write_text(json.dumps(saved | {"total": total, "input_shape": [9]}))
+        gate = "--baseline", "old.json", "--fail-above", "10", "--seconds", "0.3"
+        result = segtool("bench", "layers", *QUICK, *gate)
+        assert result.code == code and "input shape" in result.err
+
+
+def test_anyones_module_and_its_names_stay_text(segtool):
+    Path("their_net.py").write_text(
+        "from torch import nn\n"
+        "def make():\n"
+        "    net = nn.Sequential(); net.add_module('=[red]$x^', nn.Conv2d(3, 2, 1)); return net\n"
+    )
+    files = "--csv", "a.csv", "--plot", "a.svg", "--detail"
+    assert (
+        "=[red]$x^" in segtool("bench", "layers", "--module", "their_net:make", *QUICK, *files).out
+    )
+    assert "'=[red]$x^" in Path("a.csv").read_text()
+    assert segtool("bench", "layers", "--module", "their_net:nothing").fails_with("nothing")
+    wrong = segtool("bench", "layers", "--module", "their_net:make", "--channels", "5")
+    assert wrong.fails_with("the model fails on")
+
+
+def test_ops_are_checked_before_they_are_timed(segtool, monkeypatch):
+    rows = segtool("bench", "ops", *QUICK, "--channels", "4", "--json").json["ops"]
+    assert len({(row["op"], row["direction"], row["layout"]) for row in rows}) == 30
+    assert "of floor" in segtool("bench", "ops", *QUICK, "--dtype", "bfloat16").out
+    right = ops.upsample_nearest2d
+    monkeypatch.setattr(ops, "upsample_nearest2d", lambda x, scale: right(x, scale).flip(2))
+    assert segtool("bench", "ops", *QUICK, "--json").fails_with("upsample x2: the result is wrong")
+
+
+def test_model_beside_its_twins(segtool):
+    options = (
+        *QUICK,
+        "--no-compile",
+        "--dncnn",
+        "--image",
+        SAMPLES / "camera.png",
+        "--device",
+        "cpu",
+    )
+    result = segtool("bench", "model", *options, "--json").json
+    ours, *stock = result["training"]["contenders"]
+    assert [c["name"] for c in stock] == ["torch NCHW", "torch channels_last"]
+    assert result["training"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
+    assert ours["peak_bytes"] > ours["kept_bytes"] > 0
+    assert "ONNX Runtime" in segtool("bench", "model", *options).out
+
+
+@pytest.mark.parametrize("command", ["layers", "ops", "model"])
+def test_bad_sizes(segtool, command):
+    assert segtool("bench", command, "--size", "900000x900000", "--json").fails_with("needs about")
+    assert segtool("bench", command, "--size", "big").code == 2

@@ -1,0 +1,101 @@
+import pytest
+import torch
+from pictures import random_model
+
+from segtool import build_model, ops
+from segtool.bench.costs import saved_for_backward
+from segtool.model.config_file import load_config, preset_names
+
+SMALL_SEGNET = "segnet", "model.encoder=[[8, 8], [24, 24]]", "model.decoder=[[24, 8], [8]]"
+VARIANTS = [
+    *((name,) for name in preset_names() if name != "segnet"),
+    SMALL_SEGNET,
+    ("self-denoise", "model.batch_norm=true", "model.channels=1"),
+    ("self-denoise", "model.pooling=average"),
+]
+
+
+def test_the_presets_are_all_there_and_default_keeps_its_limits():
+    expected = {"default", "segnet-basic", "segnet", "bottleneck", "denoise", "self-denoise"}
+    assert set(preset_names()) == expected
+    default = load_config("default").model
+    assert len(default.encoder) >= 3 and not default.skips and default.latent_per_pixel <= 2
+    assert len(load_config("segnet").model.blocks) == 26
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_any_size_comes_back_in_its_own_layout(preset):
+    model = build_model(preset)
+    assert sum(p.numel() for p in model.parameters()) == model.config.model.parameters
+    for size in (1, 1), (1, 7), (33, 18):
+        for layout in torch.contiguous_format, torch.channels_last:
+            out = model(torch.rand(1, 3, *size).contiguous(memory_format=layout))
+            assert out.shape == (1, 3, *size)
+            assert out.is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
+@pytest.mark.parametrize("training", [False, True])
+def test_outputs_and_gradients_match_the_stock_twin(instruction_set, variant, training):
+    model = random_model(*variant).train(training)
+    twin = model.twin().double()
+    x = torch.rand(2, model.config.model.channels, 19, 25, requires_grad=True)
+    seed = torch.randn_like(x)
+    results = []
+    for network, given in (model, x), (twin, x.double()):
+        out = network(given)
+        grads = torch.autograd.grad(out, [x, *network.parameters()], seed.to(out))
+        results.append([out, *grads, *network.buffers()])
+    for ours, exact in zip(*results, strict=True):
+        assert (ours - exact).abs().max() <= 1e-4 * max(exact.abs().max(), 1)
+
+
+def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
+    twin, x = random_model(*SMALL_SEGNET).twin(), torch.rand(1, 3, 9, 9)
+    leaves = [module for module in twin.modules() if not list(module.children())]
+    assert all(type(module).__module__.startswith("torch.nn") for module in leaves)
+    expected = twin(x)
+    for block in twin.blocks():
+        block.fold()
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in twin.modules())
+    torch.testing.assert_close(twin(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("preset", "limit"), [("default", 1 / 3), ("segnet-basic", 0.6), ("segnet", 0.85)]
+)
+def test_less_is_kept_for_backward(preset, limit):
+    model, kept = build_model(preset), []
+    for network in model, model.twin():
+        sizes = []
+        with saved_for_backward(network, sizes.append):
+            network(torch.rand(2, 3, 64, 64))
+        kept.append(sum(sizes))
+    assert kept[0] <= limit * kept[1]
+
+
+def test_a_batch_norm_output_changed_in_place_is_kept_and_not_made_again():
+    norm, weight = torch.nn.BatchNorm2d(8), torch.randn(8, 8, 3, 3, requires_grad=True)
+    x = torch.randn(2, 8, 6, 6)
+    changed = ops.batch_norm2d(x, norm)
+    changed.detach().fill_(1)
+    grads = (torch.autograd.grad(ops.conv2d(y, weight).sum(), weight) for y in (changed, x * 0 + 1))
+    torch.testing.assert_close(*grads)
+
+
+@pytest.mark.parametrize("variant", [("default",), SMALL_SEGNET])
+def test_the_fused_model_survives_torch_compile_and_autocast(variant):
+    model, x = random_model(*variant).train(), torch.rand(2, 3, 16, 16)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    grads = (torch.autograd.grad(f(x).sum(), model.parameters()) for f in (compiled, model))
+    torch.testing.assert_close(*grads)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model(x).dtype == torch.bfloat16
+
+
+def test_a_latent_from_elsewhere_gets_a_gradient_at_its_zeros():
+    model = random_model()
+    code = model.encode(torch.rand(1, 3, 16, 16))
+    latent = code.latent.detach().requires_grad_()
+    model.decode(code._replace(latent=latent)).sum().backward()
+    assert latent.grad[latent == 0].abs().max() > 0

@@ -1,0 +1,30 @@
+import pytest
+import torch
+from pictures import random_model
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        ("default",),
+        ("segnet-basic",),
+        ("bottleneck",),
+        ("denoise", "model.channels=1"),
+        ("self-denoise", "model.batch_norm=true"),
+    ],
+    ids=" ".join,
+)
+def test_onnx_runtime_matches_at_any_batch_and_size(variant):
+    from segtool.model.onnx_graph import to_onnx
+
+    model = random_model(*variant)
+    graph = to_onnx(model)
+    onnx.checker.check_model(graph, full_check=True)
+    session = onnxruntime.InferenceSession(graph)
+    for batch, *size in (1, 1, 1), (2, 37, 21), (3, 16, 32):
+        x = torch.rand(batch, model.config.model.channels, *size)
+        (out,) = session.run(["output"], {"image": x.numpy()})
+        torch.testing.assert_close(torch.from_numpy(out), model(x), rtol=0, atol=1e-4)

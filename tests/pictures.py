@@ -1,0 +1,55 @@
+"""Small pictures and models for tests."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from segtool.model.config_file import load_config
+from segtool.model.network import Network
+
+ROOT = Path(__file__).parent.parent
+SAMPLES, FIXTURES = ROOT / "sample_images", ROOT / "tests" / "fixtures"
+TINY = ("model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4")
+TINY_OPTIONS = [word for setting in TINY for word in ("--set", setting)]
+
+
+@cache
+def _cat():
+    return np.asarray(Image.open(SAMPLES / "chelsea.png"))
+
+
+def photo(height=40, width=48, place=0):
+    """A piece of a real photograph."""
+    top, left = 20 + 29 * place % 120, 60 + 53 * place % 200
+    return _cat()[top : top + height, left : left + width].copy()
+
+
+def save(path, pixels=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(photo() if pixels is None else pixels).save(path, **options)
+    return path
+
+
+def photo_folder(folder, count=4):
+    for i in range(count):
+        save(folder / f"{i}.png", photo(place=i))
+    return folder
+
+
+def random_model(preset="default", *overrides):
+    """With weights large enough that every layer shapes the output."""
+    torch.manual_seed(0)
+    model = Network(load_config(preset, overrides))
+    with torch.no_grad():
+        for block in model.blocks():
+            torch.nn.init.kaiming_normal_(block.conv.weight)
+            if block.conv.bias is not None:
+                block.conv.bias.normal_(0, 0.02)
+            if block.norm is not None:
+                block.norm.running_mean.normal_(0, 0.1)
+                block.norm.running_var.uniform_(0.5, 2)
+        block.conv.weight *= 0.3
+    return model.eval()

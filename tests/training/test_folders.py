@@ -1,0 +1,104 @@
+"""Folders as people have them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from pictures import TINY, photo, photo_folder, save
+
+from segtool import load
+from segtool.errors import SegtoolError
+from segtool.model.config_file import load_config
+from segtool.training import batches, pool
+from segtool.training.dataset import Dataset
+
+
+def test_a_run_leaves_its_files_and_never_trains_on_them(run, photos):
+    first = run(photos, out="photos/run")
+    names = {path.name for path in first.run.iterdir() if not path.name.startswith(".")}
+    assert names == {
+        "model.safetensors",
+        "checkpoint.safetensors",
+        "metrics.json",
+        "curve.png",
+        "preview.png",
+    }
+    metrics = json.loads((first.run / "metrics.json").read_text())
+    assert metrics["best"]["validation_psnr"] == max(
+        r["validation_psnr"] for r in metrics["history"]
+    )
+    assert first.training_images == run(photos, out="again").training_images == 3
+
+
+@pytest.mark.parametrize("config", ["default", "self-denoise"])
+@pytest.mark.parametrize("sizes", [[(1, 1)], [(60, 30)], [(3, 50), (40, 2), (20, 20), (1, 1)]])
+def test_one_picture_and_pictures_smaller_than_the_crop(run, tmp_path, sizes, config):
+    for i, size in enumerate(sizes):
+        save(tmp_path / "in" / f"{i}.png", photo(*size))
+    outcome = run(tmp_path / "in", "model.skips=false", config=config)
+    assert outcome.finished and np.isfinite(outcome.validation_psnr)
+
+
+def test_damaged_files_are_named_once_and_skipped(run, photos):
+    (photos / "text.jpg").write_text("not a picture")
+    (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:900])
+    (photos / "gone.png").symlink_to("nowhere")
+    assert run(photos).finished
+    assert sorted(p.split(":")[0].split("/")[-1] for p in run.problems) == [
+        "cut.png",
+        "gone.png",
+        "text.jpg",
+    ]
+
+
+def test_a_linked_copy_is_not_both_trained_on_and_held_out(run, photos):
+    (photos / "copy.png").symlink_to("0.png")
+    assert run(photos).training_images == 3
+
+
+@pytest.mark.parametrize(("overrides", "channels"), [((), 1), (("model.channels=3",), 3)])
+def test_a_grey_folder_trains_one_channel_unless_told_otherwise(run, tmp_path, overrides, channels):
+    folder = save(tmp_path / "in" / "a.png", photo()[..., 0]).parent
+    assert load(run(folder, *overrides).run).config.model.channels == channels
+
+
+def test_an_absurd_batch_is_refused_and_leaves_no_run(run, photos):
+    with pytest.raises(SegtoolError, match="needs about"):
+        run(photos, "train.crop=4096", "train.batch=4096")
+    assert run(photos).finished
+
+
+def test_a_large_folder_passes_through_a_bounded_pool(tmp_path, monkeypatch):
+    for name, value in (
+        ("CACHED_PIXELS", 0),
+        ("POOL_PIXELS", 10_000),
+        ("_FIRST_PIXELS", 1),
+        ("_PIXELS_PER_FILE", 0),
+    ):
+        monkeypatch.setattr(pool, name, value)
+    dataset, config = (
+        Dataset(photo_folder(tmp_path, 30), None, 0, pytest.fail),
+        load_config("default", TINY),
+    )
+    pictures = pool.Pool(dataset, config, 0, pool.PoolState(), torch.device("cpu"), repeatable=True)
+    assert len(pictures.examples) == 2
+    seen = set()
+    for _ in range(400):
+        pictures.advance()
+        assert len(pictures.examples) * 40 * 48 <= 10_000
+        seen |= {example.picture.pixels.tobytes() for example in pictures.examples}
+    assert len(seen) == 30
+
+
+def test_prefetching_gives_the_same_batches(photos, monkeypatch):
+    monkeypatch.setattr(batches.Batch, "to", lambda batch, device: batch)
+    config, cpu = load_config("denoise"), torch.device("cpu")
+    pictures = pool.Pool(
+        Dataset(photos, None, 0, pytest.fail), config, 0, pool.PoolState(), cpu, True
+    )
+    plain, ahead = (
+        batches.stream(pictures, config, 0, 5, range(2), d) for d in (cpu, torch.device("cuda"))
+    )
+    for _ in range(6):
+        assert torch.equal(next(plain)[0].input, next(ahead)[0].input)
