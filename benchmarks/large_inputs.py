@@ -1,4 +1,7 @@
-"""Time and memory on huge pictures and a huge folder: python benchmarks/large_inputs.py RUN_FOLDER"""
+"""Time and memory on huge pictures and a huge folder.
+
+python benchmarks/large_inputs.py RUN_FOLDER
+"""
 
 import json
 import os
@@ -53,7 +56,8 @@ def main(model: str, work: Path) -> None:
         )
         rate = result["images_per_second"]
         print(
-            f"train on {count} JPEGs of 12 megapixels: first step after {first:.1f} s, {rate:.0f} crops/s, {peak:.2f} GB"
+            f"train on {count} JPEGs of 12 megapixels: first step after {first:.1f} s, "
+            f"{rate:.0f} crops/s, {peak:.2f} GB"
         )
 
 

@@ -62,15 +62,12 @@ def _roofline(axes: Any, profile: Profile) -> None:
     ridge = peak / bandwidth
     corners = [min([ridge, *xs]) / 2, ridge, max([ridge, *xs]) * 3]
     limit = f"{bandwidth:.0f} GB/s, {peak:.0f} GFLOP/s"
-    axes.loglog(corners, [min(peak, x * bandwidth) for x in corners], "k", label=limit)
-    axes.scatter(xs, ys, [15 + 400 * max(row.share, 0) for row in rows], alpha=0.6)
-    for i, (row, x, y) in enumerate(zip(rows[:_MOST_LABELS], xs, ys, strict=False)):
-        place = {"xytext": (14, -14 - 10 * (i % 4)), "textcoords": "offset points"}
-        axes.annotate(
-            row.name, (x, y), fontsize=8, arrowprops={"arrowstyle": "-", "lw": 0.4}, **place
-        )
+    axes.loglog(corners, [min(peak, x * bandwidth) for x in corners], "k", label=f" {limit}")
+    for i, (row, x, y) in enumerate(zip(rows, xs, ys, strict=True)):
+        style = {"label": f" {row.name}"} if i < _MOST_LABELS else {"color": "0.7", "zorder": 0}
+        axes.scatter(x, y, 20 + 300 * max(row.share, 0), **style)
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("")
     axes.set(xlabel="FLOP per byte", ylabel="GFLOP/s", title="Roofline")
-    axes.legend(loc="lower right")
+    axes.legend(loc="lower right", fontsize=9)

@@ -1,11 +1,12 @@
 """The command line. Commands import torch only when they run, so that help comes at once."""
 
 import sys
+from contextlib import redirect_stderr
 
 import typer
 
 from segtool.cli import bench, codec, evaluate, info, reconstruct, train
-from segtool.cli.process import explain, prepare_process
+from segtool.cli.process import QuietStderr, explain, prepare_process
 from segtool.errors import UsageError
 
 app = typer.Typer(
@@ -29,7 +30,8 @@ app.add_typer(bench.app, name="bench")
 def main(arguments: list[str] | None = None) -> None:
     prepare_process()
     try:
-        app(arguments, prog_name="segtool")
+        with redirect_stderr(QuietStderr()):
+            app(arguments, prog_name="segtool")
     except Exception as error:
         message = explain(error)
         if message is None:

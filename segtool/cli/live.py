@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from segtool.cli.output import console
+from segtool.cli.output import ERRORS
 from segtool.training.loop import Progress
 
 _LOG_SECONDS = 10
@@ -18,7 +18,7 @@ _LOG_SECONDS = 10
 
 @contextmanager
 def training_display() -> Iterator[Callable[[Progress], None]]:
-    screen, logged = console(stderr=True), -math.inf
+    screen, logged = ERRORS, -math.inf
 
     def log(progress: Progress) -> None:
         nonlocal logged
@@ -30,7 +30,11 @@ def training_display() -> Iterator[Callable[[Progress], None]]:
         yield log
         return
     with Live(
-        Text("Reading pictures..."), console=screen, auto_refresh=False, transient=True
+        Text("Reading pictures..."),
+        console=screen,
+        auto_refresh=False,
+        transient=True,
+        redirect_stderr=False,
     ) as live:
         live.refresh()
 

@@ -4,14 +4,14 @@ import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -27,6 +27,10 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+# There is only one, so that a warning can go above a progress bar and not through it.
+ERRORS = console(stderr=True)
+
+
 def plain(value: object) -> str:
     """With control characters spelt out, so that a file's name cannot steer the terminal."""
     return str(value).translate(_CONTROLS)
@@ -39,7 +43,7 @@ def line(text: str = "", style: str = "") -> None:
 
 def say(level: str, message: str) -> None:
     label = Text(f"{level}: ", "bold red" if level == "error" else "yellow")
-    console(stderr=True).print(label + plain(message), soft_wrap=True)
+    ERRORS.print(label + plain(message), soft_wrap=True)
 
 
 class Problems:
@@ -57,10 +61,10 @@ class Problems:
             sys.exit(1)
 
 
-def progress(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
-    screen = console(stderr=True)
-    hidden = total < 2 or not screen.is_terminal
-    return track(items, label, total, console=screen, transient=True, disable=hidden)
+def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    hidden = total < 2 or not ERRORS.is_terminal
+    with Progress(console=ERRORS, transient=True, disable=hidden, redirect_stderr=False) as display:
+        yield from display.track(items, total, description=label)
 
 
 def table(*headers: str, text_columns: int = 1) -> Table:

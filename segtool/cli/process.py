@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import warnings
+from typing import Any
 
 from segtool.errors import SegtoolError, first_line
 
@@ -27,6 +28,19 @@ def prepare_process() -> None:
     for name in "tifffile", "imagecodecs", "PIL", "matplotlib":
         logging.getLogger(name).setLevel(logging.CRITICAL)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+
+
+class QuietStderr:
+    """Drops libpng's remarks on valid files, which imagecodecs prints rather than logs."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+
+    def write(self, text: str) -> int:
+        return len(text) if text.startswith("PNG warning") else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def explain(error: Exception) -> str | None:

@@ -44,6 +44,12 @@ def test_the_reported_psnr_is_that_of_the_written_file(segtool, model_file):
     assert result["psnr"] == pytest.approx(expected, abs=1e-4)
 
 
+def test_libpngs_remarks_stay_off_the_terminal(segtool, model_file):
+    source = save(Path("a.png"), icc_profile=b"too short")
+    result = segtool("reconstruct", source, "--model", model_file, "--out", "b.png")
+    assert (result.code, result.err) == (0, "")
+
+
 def test_a_denoiser_gets_no_score_against_its_input(segtool):
     file.save(random_model("denoise"), Path("m"))
     command = "reconstruct", save(Path("a.png")), "--model", "m", "--out", "b.png", "--force"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from pictures import photo, photo_folder, save
+from pictures import SAMPLES, photo, photo_folder, save
 
 from segtool import load
 from segtool.images.metrics import compare, psnr
@@ -26,12 +26,12 @@ def gain(run_folder, noisy, clean):
     return compare(result, Picture(clean)).psnr - compare(Picture(noisy), Picture(clean)).psnr
 
 
-def test_reconstruction_and_soap_beats_adam(run, photos):
+def test_reconstruction_and_soap_beats_adam(run):
     soap, adam = (
-        run(photos, f"train.optimizer={name}", steps=200, out=name).validation_psnr
+        run(SAMPLES, overrides=("train.crop=24", f"train.optimizer={name}"), steps=200, out=name)
         for name in ("soap", "adam")
     )
-    assert soap > 26 and soap > adam + 0.5
+    assert soap.validation_psnr > max(25, adam.validation_psnr + 1)
 
 
 @pytest.mark.parametrize("noise", ["noise.sigma=25", "noise.sigma=[10, 40]", "noise.kind=poisson"])
