@@ -61,7 +61,10 @@ def saved_for_backward(model: nn.Module, note: Callable[[int], None]) -> Iterato
     """Calls `note` with the size of each storage that autograd holds on to, weights aside."""
     seen = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
 
+    alive: list[Tensor] = []  # As autograd would keep them, so that no address is used twice.
+
     def pack(tensor: Tensor) -> Tensor:
+        alive.append(tensor)
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in seen:
             seen.add(storage.data_ptr())
@@ -70,6 +73,7 @@ def saved_for_backward(model: nn.Module, note: Callable[[int], None]) -> Iterato
 
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         yield
+    alive.clear()
 
 
 def count_costs(model: nn.Module, recorder: Recorder, run: Callable[[], object]) -> dict[str, Cost]:

@@ -83,7 +83,7 @@ def show(rows: Table) -> None:
     if not screen.is_terminal:
         screen.width = _UNLIMITED
     for column in rows.columns:
-        column.no_wrap = column.justify == "right"
+        column.no_wrap = column.justify == "right" or not column.header
     screen.print(rows)
 
 

@@ -30,7 +30,7 @@ def train(
     targets: options.Targets = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the checkpoint.")] = False,
     seed: Annotated[
-        int | None, Option(min=0, max=2**63 - 1, metavar="N", help="Default: 0.")
+        int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Default: 0.")
     ] = None,
     overrides: Annotated[
         list[str] | None,

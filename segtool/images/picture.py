@@ -37,7 +37,8 @@ class Picture:
     @cached_property
     def bits(self) -> int:
         """How many the data uses. Cameras often keep 10, 12 or 14 in a 16-bit file."""
-        return max(8, int(self.pixels.max()).bit_length()) if self.deep else 8
+        used = int(self.pixels.max()).bit_length() if self.deep else 8
+        return max(8, used + used % 2)
 
     def white(self, bits: int | None = None) -> int:
         """The value that the network sees as 1. `bits` overrides a 16-bit picture's own."""

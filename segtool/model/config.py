@@ -29,6 +29,7 @@ class ModelConfig(Section):
     batch_norm: bool = False
     decoder_relu: bool = True
     skips: bool = False
+    clamp_input: bool = False
 
     @field_validator("kernel", "output_kernel")
     @classmethod
@@ -110,6 +111,10 @@ class NoiseConfig(Section):
     kind: Literal["gaussian", "poisson"] = "gaussian"
     sigma: Annotated[list[Sigma], Field(min_length=1, max_length=2)] = [25.0]
     photons: Annotated[float, Field(ge=1, le=1e6)] = 30.0
+    clipped: (
+        Annotated[list[Annotated[float, Field(ge=0, le=255)]], Field(min_length=2, max_length=2)]
+        | None
+    ) = None
 
     @field_validator("sigma", mode="before")
     @classmethod

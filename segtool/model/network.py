@@ -45,6 +45,8 @@ class Network(nn.Module):
         channels = self.config.model.channels
         if x.dim() != 4 or x.shape[1] != channels:
             raise ValueError(f"the model takes (N, {channels}, H, W), got {tuple(x.shape)}")
+        if self.config.model.clamp_input:
+            x = x.clamp(0, 1)
         x, bridges = x - MID_GREY, []
         for block in self.blocks("encoder"):
             out, switches = block(x)

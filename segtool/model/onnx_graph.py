@@ -24,7 +24,10 @@ def to_onnx(model: Network) -> bytes:
     graph = _Graph()
     bridges: dict[int, tuple[str, str, str]] = {}
     grey = graph.constant(np.float32(MID_GREY))
-    x = graph.add("Sub", "image", grey)
+    x = "image"
+    if model.config.model.clamp_input:
+        x = graph.add("Clip", x, graph.constant(np.float32(0)), graph.constant(np.float32(1)))
+    x = graph.add("Sub", x, grey)
     for block in model.twin().cpu().eval().blocks():
         block.fold()
         spec, source = block.spec, x

@@ -3,6 +3,7 @@
 Backward keeps the input and the switches, and works out ReLU's mask again.
 """
 
+import weakref
 from typing import Any, NamedTuple
 
 import torch
@@ -36,11 +37,9 @@ def recipe_for(out: Tensor) -> Recipe | None:
     """If `out` came from `batch_norm2d`, and has not been changed in place since."""
     if torch.compiler.is_compiling() or not out.requires_grad or out._version:
         return None
-    node: Any = out.grad_fn
-    if not getattr(node, "repeatable", False):
-        return None
-    x, stats, _ = node.saved_tensors
-    return Recipe(x.detach(), stats[0], stats[1], node.relu)
+    source, *rest = getattr(out.grad_fn, "recipe", [lambda: None])
+    x = source()
+    return None if x is None else Recipe(x.detach(), *rest)
 
 
 def relu_pool2d(x: Tensor) -> tuple[Tensor, Switches]:
@@ -137,7 +136,9 @@ class _BatchNorm(torch.autograd.Function):
         out, switches = _finish(x, scale, shift, relu, pool)
         stats = torch.stack([scale, shift, mean, inverse_deviation])
         ctx.save_for_backward(x, stats, switches if pool else None)
-        ctx.relu, ctx.repeatable = relu, not pool
+        ctx.relu = relu
+        if not (pool or torch.compiler.is_compiling()):
+            ctx.recipe = weakref.ref(x), scale, shift, relu  # Weak, so that backward frees x.
         ctx.mark_non_differentiable(switches)
         return out, switches
 

@@ -18,7 +18,7 @@ from segtool.images.read import check_sizes, read_header, read_pair
 from segtool.model.config import Config, TrainConfig
 
 _MOST_HELD_OUT, _HELD_OUT_SIDE = 12, 384
-_HEADERS_READ = 4000
+_HEADERS_READ, _SAMPLED = 4000, 24
 
 
 class Source(NamedTuple):
@@ -68,7 +68,7 @@ class Dataset:
             config = config.changed("model", channels=1)
         if config.train.task == "pairs":
             # A pair's brightness may be what is learnt, so no picture gets a scale of its own.
-            sample = [example for _, example in self._readable(self.sources[:32], config.train)]
+            sample = self.sample(config.train)
             for key, pictures in (
                 ("input_bits", [example.picture for example in sample]),
                 ("target_bits", [example.target for example in sample if example.target]),
@@ -76,6 +76,10 @@ class Dataset:
                 bits = max((picture.bits for picture in pictures if picture.deep), default=16)
                 config = config.changed("train", **{key: getattr(config.train, key) or bits})
         return config
+
+    def sample(self, config: TrainConfig) -> list[Example]:
+        """The middles of a few pictures."""
+        return [example for _, example in islice(self._readable(self.sources, config), _SAMPLED)]
 
     def hold_out(self, config: TrainConfig) -> list[tuple[Source, Example]]:
         """Removes the validation pictures from `sources`, and returns the middle of each."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -26,7 +26,8 @@ from segtool.training.validation import settle_batch_norm, validate
 
 CHECKPOINT_SECONDS = 30.0
 _REPORT_SECONDS = 0.25
-_VALIDATIONS, _SETTLING_BATCHES = 12, 16
+_RECORDS, _SETTLING_BATCHES = 12, 16
+_PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
 _WARM_UP = 0.03
 
 
@@ -97,7 +98,7 @@ class Trainer:
                 now = time.monotonic() - origin if team.leads else 0
                 run.seconds, stopped = team.largest(now, stopping())
                 stop = bool(stopped)
-                scoring = int(run.progress * _VALIDATIONS) > int(before * _VALIDATIONS)
+                scoring = int(run.progress * _RECORDS) > int(before * _RECORDS) and self._record()
                 if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
                     with team.together():
                         self._save(scoring)
@@ -114,27 +115,35 @@ class Trainer:
         The log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
         """
         run = self.run
-        consistency = run.config.train.consistency * run.progress
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count = squared_error(self.shared_model, batch, consistency, self.model)
+            total, count = squared_error(self.model, batch, run.progress, self.shared_model)
             joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
         with timer.phase("backward"):
-            total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
+            total.backward(1 / (joint_total.abs() + 1e-8 * joint_count + 1e-20))
 
     def checkpoint(self) -> None:
         if self.team.leads:
             write_checkpoint(self.folder, self.run, self.tensors())
 
+    def _record(self) -> bool:
+        """Adds a point to the history, and says whether it is to be validated too."""
+        run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
+        run.history.append(
+            Record(step=run.step, seconds=run.seconds, train_psnr=psnr(float(self.recent_loss)))
+        )
+        cost = sum(batch.input[0, 0].numel() for batch in self.held_out)
+        cost += run.config.model.batch_norm * _SETTLING_BATCHES * crops
+        last = run.validated[-1].step if run.validated else 0
+        due = run.progress >= 1 or (run.step - last) * crops >= _PIXELS_PER_VALIDATED * cost
+        return bool(self.team.largest(due and self.team.leads)[0])
+
     def _save(self, scoring: bool) -> None:
         """Waits for the GPU."""
         run = self.run
         if not all(tensor.isfinite().all() for tensor in self.tensors().values()):
-            raise SegtoolError(
-                f"the loss is no longer finite at step {run.step}; what was saved before is "
-                "untouched: train again with a lower train.learning_rate"
-            )
+            self._diverged()
         if not self.team.leads:
             return
         if scoring or run.best is None:
@@ -153,22 +162,24 @@ class Trainer:
     def _score(self) -> None:
         run, score = self.run, validate(self.model, self.held_out)
         if not math.isfinite(score):
-            return
-        train_psnr = psnr(float(self.recent_loss))
-        record = Record(
-            step=run.step, seconds=run.seconds, train_psnr=train_psnr, validation_psnr=score
-        )
-        run.history.append(record)
-        if run.best is None or score >= run.best.validation_psnr:
+            self._diverged()
+        run.history[-1].validation_psnr = score
+        if run.best is None or score >= (run.best.validation_psnr or 0):
             save(self.model, self.folder / MODEL_FILE)
-            run.best = record
+            run.best = run.history[-1]
+
+    def _diverged(self) -> NoReturn:
+        raise SegtoolError(
+            f"the loss is no longer finite at step {self.run.step}; what was saved before is "
+            "untouched: train again with a lower train.learning_rate"
+        )
 
     def _progress(self, steps_per_second: float) -> Progress:
         """Waits for the GPU."""
         run, loss = self.run, float(self.recent_loss)
         left = (run.steps - run.step) / steps_per_second if run.steps else 0.0
         left = max(left, 60 * (run.minutes or 0) - run.seconds)
-        score = run.history[-1].validation_psnr if run.history else None
+        score = run.validated[-1].validation_psnr if run.validated else None
         rate = steps_per_second * run.config.train.batch * self.team.size
         return Progress(run.step, min(run.progress, 1), loss, psnr(loss), score, rate, left)
 

@@ -20,10 +20,12 @@ def write_curve(path: Path, run: Run) -> None:
 
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    steps = [record.step for record in run.history]
-    axes.plot(steps, [record.train_psnr for record in run.history], ".-", label="training crops")
-    axes.plot(steps, [record.validation_psnr for record in run.history], ".-", label="validation")
-    if run.best:
+    for label, records, key in (
+        ("training crops", run.history, "train_psnr"),
+        ("validation", run.validated, "validation_psnr"),
+    ):
+        axes.plot([r.step for r in records], [getattr(r, key) for r in records], ".-", label=label)
+    if run.best and run.best.validation_psnr is not None:
         axes.plot(run.best.step, run.best.validation_psnr, "k*", markersize=11, label="saved model")
     against = " against noisy neighbours" if run.config.train.task == "self-denoise" else ""
     axes.set(xlabel="step", ylabel=f"PSNR{against} (dB)")

@@ -8,6 +8,7 @@ from segtool.model.config import Config
 from segtool.model.config_file import load_config
 from segtool.training.dataset import Dataset
 from segtool.training.run_folder import Run
+from segtool.training.self_supervision import noise_at_the_ends
 
 DEFAULT_MINUTES = 5.0
 
@@ -64,4 +65,7 @@ class Request:
             config = config.changed("train", task="pairs")
         elif config.train.task == "pairs":
             raise UsageError('train.task is "pairs", which needs --targets FOLDER')
+        if config.train.task == "self-denoise" and config.noise.clipped is None:
+            sigmas = noise_at_the_ends(dataset.sample(config.train))
+            config = config.changed("noise", clipped=sigmas)
         return dataset.fit(config, chose_channels)

@@ -24,12 +24,12 @@ _RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
 
 
 class Record(BaseModel):
-    """One validation."""
+    """A point on the learning curve."""
 
     step: int
     seconds: float
     train_psnr: float
-    validation_psnr: float
+    validation_psnr: float | None = None
 
 
 class Run(BaseModel):
@@ -46,6 +46,10 @@ class Run(BaseModel):
     pool: PoolState = PoolState()
     history: list[Record] = []
     best: Record | None = None
+
+    @property
+    def validated(self) -> list[Record]:
+        return [record for record in self.history if record.validation_psnr is not None]
 
     @property
     def progress(self) -> float:

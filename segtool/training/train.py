@@ -12,9 +12,9 @@ from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
 
 from segtool.devices import choose_device, require_memory
-from segtool.errors import SegtoolError, UsageError
+from segtool.errors import UsageError
 from segtool.images.find import Warn, find_images
-from segtool.model.file import MODEL_FILE, load
+from segtool.model.file import load
 from segtool.model.network import Network
 from segtool.training.batches import whole
 from segtool.training.dataset import Dataset
@@ -64,8 +64,6 @@ def train(
         if not team.leads:
             return None
         run = trainer.run
-        if not (request.out / MODEL_FILE).exists():
-            raise SegtoolError("no model had a finite validation score: lower train.learning_rate")
         write_curve(request.out / CURVE_FILE, run)
         write_preview(request.out / PREVIEW_FILE, load(request.out).to(device), trainer.held_out)
         return Outcome(

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from pictures import random_model
+from torch.utils.checkpoint import checkpoint
 
 from segtool import build_model, ops
 from segtool.bench.costs import saved_for_backward
@@ -62,7 +63,7 @@ def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
 
 
 @pytest.mark.parametrize(
-    ("preset", "limit"), [("default", 1 / 3), ("segnet-basic", 0.6), ("segnet", 0.85)]
+    ("preset", "limit"), [("default", 1 / 3), ("segnet-basic", 0.45), ("segnet", 0.85)]
 )
 def test_less_is_kept_for_backward(preset, limit):
     model, kept = build_model(preset), []
@@ -91,6 +92,12 @@ def test_the_fused_model_survives_torch_compile_and_autocast(variant):
     torch.testing.assert_close(*grads)
     with torch.autocast("cpu", torch.bfloat16):
         assert model(x).dtype == torch.bfloat16
+
+
+def test_activation_checkpointing_gives_the_same_gradients():
+    model, x = random_model(*SMALL_SEGNET).train(), torch.rand(2, 3, 9, 9)
+    outputs = model(x), checkpoint(model, x, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), model.parameters()) for y in outputs))
 
 
 def test_a_latent_from_elsewhere_gets_a_gradient_at_its_zeros():

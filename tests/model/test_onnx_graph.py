@@ -25,6 +25,6 @@ def test_onnx_runtime_matches_at_any_batch_and_size(variant):
     onnx.checker.check_model(graph, full_check=True)
     session = onnxruntime.InferenceSession(graph)
     for batch, *size in (1, 1, 1), (2, 37, 21), (3, 16, 32):
-        x = torch.rand(batch, model.config.model.channels, *size)
+        x = torch.rand(batch, model.config.model.channels, *size) * 1.2 - 0.1
         (out,) = session.run(["output"], {"image": x.numpy()})
         torch.testing.assert_close(torch.from_numpy(out), model(x), rtol=0, atol=1e-4)

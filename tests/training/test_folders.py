@@ -26,7 +26,7 @@ def test_a_run_leaves_its_files_and_never_trains_on_them(run, photos):
     }
     metrics = json.loads((first.run / "metrics.json").read_text())
     assert metrics["best"]["validation_psnr"] == max(
-        r["validation_psnr"] for r in metrics["history"]
+        r["validation_psnr"] or 0 for r in metrics["history"]
     )
     assert first.training_images == run(photos, out="again").training_images == 3
 
@@ -50,6 +50,12 @@ def test_damaged_files_are_named_once_and_skipped(run, photos):
         "gone.png",
         "text.jpg",
     ]
+
+
+def test_validation_does_not_eat_a_short_run(run, photos):
+    history = json.loads((run(photos, steps=24).run / "metrics.json").read_text())["history"]
+    assert [r["step"] for r in history] == list(range(2, 25, 2))
+    assert [r["step"] for r in history if r["validation_psnr"]] == [8, 16, 24]
 
 
 def test_a_linked_copy_is_not_both_trained_on_and_held_out(run, photos):

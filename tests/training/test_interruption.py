@@ -18,6 +18,11 @@ from segtool.training.optimizer import Optimizer
 from segtool.training.run_folder import CHECKPOINT
 
 
+@pytest.fixture
+def always_validating(monkeypatch):
+    monkeypatch.setattr(loop, "_PIXELS_PER_VALIDATED", 0)
+
+
 def checkpoint(folder):
     return read_container(folder / "checkpoint.safetensors", CHECKPOINT)
 
@@ -80,6 +85,7 @@ def test_kill_9_loses_nothing_that_resume_cannot_redo(run, photos, tmp_path):
     assert_same_run(run(photos, steps=400, out="whole").run, out)
 
 
+@pytest.mark.usefixtures("always_validating")
 def test_a_full_disk_leaves_the_last_checkpoint(run, photos, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -103,6 +109,7 @@ def test_checkpoints_come_at_intervals_between_validations(run, photos, tmp_path
     assert steps == [2]
 
 
+@pytest.mark.usefixtures("always_validating")
 def test_a_loss_that_is_not_finite_never_replaces_the_model(run, photos, tmp_path, monkeypatch):
     at_step(monkeypatch, 9, lambda optimizer: optimizer.parameters[0].data.fill_(torch.nan))
     with pytest.raises(SegtoolError, match="no longer finite"):

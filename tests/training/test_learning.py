@@ -10,7 +10,8 @@ from segtool import load
 from segtool.images.metrics import compare, psnr
 from segtool.images.picture import Picture, to_tensor
 from segtool.inference.tiles import restore
-from segtool.training.loss import neighbours
+from segtool.training.dataset import Example
+from segtool.training.self_supervision import as_clipped, neighbours, noise_at_the_ends
 
 DENOISER = "model.encoder=[[16, 16]]", "model.decoder=[[16]]", "train.learning_rate=0.01"
 CLEAN = photo(64, 64, place=11)
@@ -28,10 +29,10 @@ def gain(run_folder, noisy, clean):
 
 def test_reconstruction_and_soap_beats_adam(run):
     soap, adam = (
-        run(SAMPLES, overrides=("train.crop=24", f"train.optimizer={name}"), steps=200, out=name)
+        run(SAMPLES, overrides=(f"train.optimizer={name}",), steps=300, out=name)
         for name in ("soap", "adam")
     )
-    assert soap.validation_psnr > max(25, adam.validation_psnr + 1)
+    assert soap.validation_psnr > max(26, adam.validation_psnr + 1)
 
 
 @pytest.mark.parametrize("noise", ["noise.sigma=25", "noise.sigma=[10, 40]", "noise.kind=poisson"])
@@ -95,6 +96,20 @@ def test_hidden_colours_do_not_change_the_model(run, tmp_path):
             save(tmp_path / f"in{hidden}" / f"{i}.png", pixels)
         weights.append(load(run(tmp_path / f"in{hidden}", out=f"out{hidden}").run).state_dict())
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_clipped_noise_is_told_from_photon_noise_and_its_mean_is_right():
+    ramp = np.broadcast_to(np.linspace(0, 255, 400)[:, None, None], (400, 400, 1)).astype(np.uint8)
+    photons = np.random.default_rng(0).poisson(ramp).clip(0, 255).astype(np.uint8)
+    gaussian, poisson = (
+        noise_at_the_ends([Example(Picture(pixels), None, 255, 255)])
+        for pixels in (add_noise(ramp, 25), photons)
+    )
+    assert gaussian == pytest.approx([25, 25], abs=1.5)
+    assert poisson[0] < 2 and poisson[1] == pytest.approx(16, abs=1)
+    levels = torch.tensor([0, 0.05, 0.5, 1])
+    means = (levels + torch.randn(400_000, 1) * 25 / 255).clamp(0, 1).mean(0)
+    torch.testing.assert_close(as_clipped(lambda x: x, [25, 25])(levels), means, rtol=0, atol=1e-3)
 
 
 def test_neighbours_are_all_eight_ordered_pairs_of_a_window():

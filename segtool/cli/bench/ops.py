@@ -28,7 +28,7 @@ def ops(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Time each op beside torch's, and beside the floor that memory sets."""
+    """Time each op beside torch and the memory floor."""
     chosen = options.parse_size(size)
 
     import torch
