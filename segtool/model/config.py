@@ -102,6 +102,7 @@ class TrainConfig(Section):
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    neighbours: Literal["all", "random"] = "all"
     consistency: Annotated[float, Field(ge=0, le=100)] = 1.0
     input_bits: Bits | None = None
     target_bits: Bits | None = None

@@ -12,7 +12,6 @@ from torch import Tensor
 from segtool.model.config import Config, NoiseConfig
 from segtool.training.dataset import Example
 from segtool.training.pool import Pool, PoolState, random_crop
-from segtool.training.self_supervision import NEIGHBOURS_EVERY
 
 _PREFETCHED = 3
 
@@ -23,9 +22,7 @@ class Batch(NamedTuple):
     weight: Tensor | None
     """(N, 1, H, W): 0 for padding and hidden pixels, else 1. None where all count."""
     choices: Tensor | None = None
-    """For self-denoise's neighbour steps: a random number below 8 for each 2x2 window."""
-    shuffle: Tensor | None = None
-    """For its other steps: a permutation of the pixels inside a border of one."""
+    """For random neighbours: a number below 8 for each 2x2 window."""
 
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cpu":
@@ -35,11 +32,8 @@ class Batch(NamedTuple):
 
 
 def draw(examples: list[Example], config: Config, key: tuple[int, ...], places: range) -> Batch:
-    """`key` starts with the seed and the step. `places` are this process's share of the batch."""
+    """`places` are this process's share of the joint batch."""
     side, samples = config.train.crop, []
-    recorrupts = config.train.task == "self-denoise" and key[1] % NEIGHBOURS_EVERY > 0
-    if recorrupts:
-        side = side // 2 + 2  # So that the network gets the same size from both kinds of step.
     for place in places:
         rng = np.random.default_rng([*key, place])
         example = random_crop(examples[int(rng.random() * len(examples))], side, rng)
@@ -48,7 +42,7 @@ def draw(examples: list[Example], config: Config, key: tuple[int, ...], places: 
             turn = 0  # What a pair teaches, such as a blur's direction, may not survive a turn.
         arrays = [_turned(array, turn) for array in _arrays(example, config.model.channels, rng)]
         samples.append((*arrays, rng))
-    return _stack(samples, config, recorrupts)
+    return _stack(samples, config)
 
 
 def whole(example: Example, config: Config, number: int) -> Batch:
@@ -102,26 +96,23 @@ def _turned(array: np.ndarray, turn: int) -> np.ndarray:
     return array[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
 
 
-def _stack(samples: list[tuple[Any, ...]], config: Config, recorrupts: bool = False) -> Batch:
+def _stack(samples: list[tuple[Any, ...]], config: Config) -> Batch:
     """Samples are (input, target, visible, generator). Smaller ones are padded with grey."""
-    height, width = (max(2, *(sample[0].shape[axis] for sample in samples)) for axis in (0, 1))
+    height, width = (max(3, *(sample[0].shape[axis] for sample in samples)) for axis in (0, 1))
     x = np.full((len(samples), height, width, config.model.channels), 0.5, np.float32)
     y = x.copy() if config.train.task in ("denoise", "pairs") else x
     weight = np.zeros((len(samples), height, width, 1), np.float32)
-    choices = shuffle = None
+    choices = None
     for i, (pixels, target, visible, rng) in enumerate(samples):
         area = i, slice(pixels.shape[0]), slice(pixels.shape[1])
         x[area] = _noisy(pixels, config.noise, rng) if config.train.task == "denoise" else pixels
         weight[area] = visible
         if y is not x:
             y[area] = target
-    if recorrupts and min(height, width) > 2:
-        inner = np.arange((height - 2) * (width - 2)).reshape(height - 2, width - 2, 1)
-        shuffle = np.stack([sample[3].permuted(inner) for sample in samples])
-    elif config.train.task == "self-denoise":
+    if config.train.task == "self-denoise" and config.train.neighbours == "random":
         cells = height // 2, width // 2, 1
         choices = np.stack([sample[3].integers(8, size=cells) for sample in samples])
-    arrays = x, y, None if weight.all() else weight, choices, shuffle
+    arrays = x, y, None if weight.all() else weight, choices
     return Batch._make(a if a is None else torch.from_numpy(a).permute(0, 3, 1, 2) for a in arrays)
 
 

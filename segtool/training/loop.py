@@ -121,7 +121,7 @@ class Trainer:
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
         with timer.phase("backward"):
-            total.backward(1 / (joint_total.abs() + 1e-8 * joint_count + 1e-20))
+            total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
 
     def checkpoint(self) -> None:
         if self.team.leads:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from segtool import ops
 from segtool.model.network import Network
 from segtool.training.batches import Batch
 from segtool.training.self_supervision import (
@@ -10,7 +11,7 @@ from segtool.training.self_supervision import (
     as_clipped,
     neighbour_errors,
     neighbours,
-    recorruption_errors,
+    surrounded,
 )
 
 
@@ -28,9 +29,10 @@ def squared_error(
         pupil, teacher = as_clipped(model, sigmas), as_clipped(network, sigmas)
         errors = neighbour_errors(pupil, teacher, batch.input, batch.choices, consistency)
         weight = None if weight is None else torch.mul(*neighbours(weight, batch.choices))
-    elif batch.shuffle is not None:
-        errors = recorruption_errors(as_clipped(model, sigmas), batch.input, batch.shuffle)
-        weight = None if weight is None else weight[..., 1:-1, 1:-1]
+    elif network.config.train.task == "self-denoise":
+        source, target = surrounded(batch.input)
+        errors = (as_clipped(model, sigmas)(source) - target).square()
+        weight = None if weight is None else -ops.max_pool2d(-weight, 3, 2)[0]
     else:
         errors = (model(batch.input) - batch.target).square()
     if weight is None:

@@ -1,8 +1,7 @@
 """Learning to denoise from noisy pictures alone, whose noise is independent between pixels.
 
-Neighbour steps need nothing but that independence, though they show the model half-size pictures.
-Recorruption steps work at full size, from an estimate of the noise's strength. Taking turns scores
-better than either, and the first kind keeps the second from exploiting a poor estimate.
+Both methods draw a half-size input from one pixel of each 2x2 window, and its target from pixels
+that were not drawn. Noise cannot be predicted from other pixels, so the model learns the picture.
 """
 
 import math
@@ -18,9 +17,6 @@ from segtool.training.dataset import Example
 
 Model = Callable[[Tensor], Tensor]
 
-NEIGHBOURS_EVERY = 3
-_ADDED = 0.3  # The share of the noise's strength that recorruption adds.
-_REGION = 11  # The side of the square over which that strength is measured.
 _BLOCK, _LEVELS, _FEWEST_BLOCKS = 16, 8, 8
 
 
@@ -59,25 +55,15 @@ def neighbour_errors(
     return (miss.square() + consistency * (miss - gap).square()) / (1 + consistency)
 
 
-def recorruption_errors(model: Model, x: Tensor, shuffle: Tensor) -> Tensor:
-    """Recorrupted-to-Recorrupted (Pang et al., 2021), on `x` less a border of one pixel.
+def surrounded(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Every other pixel each way, and what its eight neighbours say that it should be.
 
-    With fresh noise z as strong as x's own, x + a z and x - z / a have uncorrelated noise, so one
-    can be the other's target. Here z is the picture's own fine grain, shuffled and brought to the
-    local strength. Using both z and -z cancels most of the randomness that it adds.
+    That is half the four beside it less a quarter of the four at its corners, in which the pixel's
+    own share of the grain cancels. Unlike one neighbour's value, it is exact for any ramp and for
+    any horizontal or vertical edge, so there is no blur for a consistency term to undo.
     """
-    grain = _grain(x)
-    strength = grain.square()
-    for window in (_REGION, 1), (1, _REGION):
-        padding = window[0] // 2, window[1] // 2
-        strength = ops.avg_pool2d(strength, window, 1, padding, count_include_pad=False)
-    strength = strength.sqrt() + 1e-8
-    order = shuffle.flatten(2).expand(-1, x.shape[1], -1)
-    z = (grain / strength).flatten(2).gather(2, order).view(grain.shape) * strength
-    x = x[..., 1:-1, 1:-1]
-    plus, minus = model(torch.cat([x + _ADDED * z, x - _ADDED * z])).chunk(2)
-    # Both squared errors, less the large term that the model cannot change.
-    return ((plus - x).square() + (minus - x).square()) / 2 + z * (plus - minus) / _ADDED
+    centres = x[..., 1:-1:2, 1:-1:2]
+    return centres, centres - 1.5 * _grain(x, 2)
 
 
 def as_clipped(model: Model, sigmas: list[float]) -> Model:
@@ -123,7 +109,7 @@ def noise_at_the_ends(examples: list[Example]) -> list[float]:
     return [round(min(255 * float(np.sqrt(v)), 255), 1) for v in (black, black + slope)]
 
 
-def _grain(x: Tensor) -> Tensor:
+def _grain(x: Tensor, step: int = 1) -> Tensor:
     """Second differences both ways. They keep white noise's variance, and little of a picture."""
-    rows = x[..., 2:, :] - 2 * x[..., 1:-1, :] + x[..., :-2, :]
-    return (rows[..., 2:] - 2 * rows[..., 1:-1] + rows[..., :-2]) / 6
+    rows = x[..., :-2:step, :] - 2 * x[..., 1:-1:step, :] + x[..., 2::step, :]
+    return (rows[..., :-2:step] - 2 * rows[..., 1:-1:step] + rows[..., 2::step]) / 6

@@ -11,7 +11,7 @@ from segtool.images.metrics import compare, psnr
 from segtool.images.picture import Picture, to_tensor
 from segtool.inference.tiles import restore
 from segtool.training.dataset import Example
-from segtool.training.self_supervision import as_clipped, neighbours, noise_at_the_ends
+from segtool.training.self_supervision import as_clipped, neighbours, noise_at_the_ends, surrounded
 
 DENOISER = "model.encoder=[[16, 16]]", "model.decoder=[[16]]", "train.learning_rate=0.01"
 CLEAN = photo(64, 64, place=11)
@@ -41,14 +41,22 @@ def test_denoise(run, photos, noise):
     assert gain(outcome.run, add_noise(CLEAN, 25), CLEAN) > 5
 
 
-def test_self_denoise_from_noisy_12_bit_grey_tiffs(run, tmp_path):
+@pytest.mark.parametrize("method", ["all", "random"])
+def test_self_denoise_from_noisy_12_bit_grey_tiffs(run, tmp_path, method):
     def deep(pixels):
         return pixels[..., 1:2].astype(np.uint16) * 20
 
     for i in range(4):
         noisy = add_noise(deep(photo(64, 64, i)), 300, 4095, i)
         tifffile.imwrite(tmp_path / f"{i}.tif", noisy[..., 0])
-    outcome = run(tmp_path, *DENOISER, "train.crop=32", config="self-denoise", steps=120)
+    outcome = run(
+        tmp_path,
+        *DENOISER,
+        "train.crop=32",
+        f"train.neighbours={method}",
+        config="self-denoise",
+        steps=120,
+    )
     assert load(outcome.run).config.model.channels == 1
     assert gain(outcome.run, add_noise(deep(CLEAN), 300, 4095, 9), deep(CLEAN)) > 4
 
@@ -110,6 +118,14 @@ def test_clipped_noise_is_told_from_photon_noise_and_its_mean_is_right():
     levels = torch.tensor([0, 0.05, 0.5, 1])
     means = (levels + torch.randn(400_000, 1) * 25 / 255).clamp(0, 1).mean(0)
     torch.testing.assert_close(as_clipped(lambda x: x, [25, 25])(levels), means, rtol=0, atol=1e-3)
+
+
+def test_a_surrounded_target_follows_edges_and_owes_nothing_to_the_input_pixels():
+    x = torch.rand(1, 1, 9, 1) + torch.rand(1, 1, 1, 10)
+    source, target = surrounded(x)
+    torch.testing.assert_close(target, source)
+    x[..., 1::2, 1::2] += torch.randn(4, 5)
+    torch.testing.assert_close(surrounded(x)[1], target)
 
 
 def test_neighbours_are_all_eight_ordered_pairs_of_a_window():
