@@ -119,7 +119,7 @@ def _compile_now(runs: dict[str, Run], warn: Warn) -> None:
     try:
         with config.patch(freezing=True):  # Dynamo reads this one before the options above apply.
             runs[COMPILED]()
-    except torch._dynamo.exc.TorchDynamoException as error:
+    except RuntimeError as error:
         warn(f"torch.compile failed here and is left out: {first_line(error)}")
         del runs[COMPILED]
 
