@@ -40,7 +40,10 @@ def training_display() -> Iterator[Callable[[Progress], None]]:
 
         def draw(progress: Progress) -> None:
             done = ProgressBar(1, progress.done, width=min(screen.width, 80))
-            live.update(Group(Text(_describe(progress)), done), refresh=True)
+            live.update(
+                Group(Text(_describe(progress), no_wrap=True, overflow="ellipsis"), done),
+                refresh=True,
+            )
 
         yield draw
 

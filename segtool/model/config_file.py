@@ -32,6 +32,8 @@ def load_config(source: str | os.PathLike[str], overrides: Iterable[str] = ()) -
         raise SegtoolError(f"{source} is not UTF-8 text: save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SegtoolError(f"{source} is not valid TOML: {first_line(error)}") from error
+    if not data:
+        raise SegtoolError(f"{source} is empty: a config needs at least one key")
     for override in overrides:
         _apply(data, override)
     return parse_config(data, str(source))

@@ -39,12 +39,16 @@ def test_an_unknown_preset_lists_the_known():
 def test_files_as_editors_save_them(tmp_path):
     path, text = tmp_path / "my.toml", "# é\n[noise]\nsigma = 10\n"
     path.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert load_config(path, ["noise.kind = poisson"]).noise.model_dump() == {
+    assert load_config(path, ["noise.kind = poisson"]).noise.model_dump(exclude_none=True) == {
         "kind": "poisson",
         "sigma": [10],
         "photons": 30,
     }
-    for content, message in (text.encode("utf-16"), "not UTF-8"), (b"a = = 1", "line 1"):
+    for content, message in (
+        (text.encode("utf-16"), "not UTF-8"),
+        (b"a = = 1", "line 1"),
+        (b"", "empty"),
+    ):
         path.write_bytes(content)
         with pytest.raises(SegtoolError, match=message):
             load_config(path)

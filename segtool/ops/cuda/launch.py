@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
 from segtool.ops.geometry import Geometry
@@ -23,10 +24,10 @@ _NARROW_OFFSETS = (1 << 31) - (1 << 20)  # Leaves room for the masked lanes of t
 
 @dataclass(frozen=True)
 class Plan:
-    """What a kernel is compiled for."""
+    """What a kernel is compiled for. Triton 3.6 takes a number into a tuple only as a constexpr."""
 
     planar: bool
-    channels: int
+    channels: tl.constexpr
     kh: int
     kw: int
     sh: int
@@ -36,8 +37,8 @@ class Plan:
     halving: bool
     """2x2 windows with stride 2 that cover the big tensor, so they can go four pixels at a time."""
     bits: int
-    lines: int
-    elements: int
+    lines: tl.constexpr
+    elements: tl.constexpr
     wide: bool
     """Offsets need 64 bits."""
 
@@ -78,8 +79,10 @@ def _launch(g: Geometry, big: Tensor, rows: int, columns: int) -> Launch:
     block_lines = _BLOCK_BYTES // big.element_size() // elements
     padded = (g.height + g.kh + g.sh) * (g.width + g.kw + g.sw * _LONGEST_RUN)
     wide = max(big.numel(), g.out_height * g.out_width * planes * inner, padded) >= _NARROW_OFFSETS
-    blocks = block_lines, elements, wide
-    plan = Plan(not g.channels_last, inner, *g[5:], g.is_halving, g.switch_bits, *blocks)
+    blocks = tl.constexpr(block_lines), tl.constexpr(elements), wide
+    plan = Plan(
+        not g.channels_last, tl.constexpr(inner), *g[5:], g.is_halving, g.switch_bits, *blocks
+    )
     size = planes, g.height, g.width, g.out_height, g.out_width
     return Launch(plan, size, triton.cdiv(lines, block_lines), triton.cdiv(length, elements))
 
