@@ -20,7 +20,7 @@ CACHED_PIXELS = 150_000_000
 POOL_PIXELS = 100_000_000
 _FIRST_PIXELS, _FIRST_PICTURES = 150_000_000, 256
 _KEPT_PIXELS, _PIECE_SIDE = 1 << 20, 256  # Of a large picture, as scattered square pieces.
-# The network's multiplications that earn the decoding of one pixel: about 8% of a CPU's time.
+# The network's multiplications that earn the decoding of one pixel: about a tenth of a CPU's time.
 _PRICE = {"cpu": 3500.0}
 _GPU_PRICE = 35000.0
 _PIXELS_PER_FILE = 50_000  # What opening a file costs.
