@@ -14,13 +14,13 @@ from segtool.images.picture import Picture
 from segtool.images.read import read_picture
 from segtool.images.write import WRITABLE, write_picture
 from segtool.inference.jobs import Job
-from segtool.inference.tiles import Tile, cut, default_side, keep, model_input, output_white
+from segtool.inference.tiles import Tile, cut, keep, model_input, output_white
 from segtool.model.container import Format, read_container, write_container
 from segtool.model.file import fingerprint
 from segtool.model.layers import Bridge
 from segtool.model.network import Code, Network
 from segtool.ops import Switches
-from segtool.ops.geometry import halving
+from segtool.ops.geometry import as_channels_last, halving
 
 CODE, LATENT = Format("code", 1), Format("latent", 1)
 
@@ -81,7 +81,7 @@ def decode(model: Network, job: Job) -> Picture:
         )
     size = header["height"], header["width"]
     out = np.empty((*size, header["channels"]), header["dtype"])
-    for tile in cut(model, size, default_side(model)):
+    for tile in cut(model, size):
         keep(out, tile, model.decode(_code_of_tile(model, tensors, tile)), header["white"])
     picture = Picture(
         out,
@@ -128,4 +128,4 @@ def _code_of_tile(model: Network, tensors: dict[str, Tensor], tile: Tile) -> Cod
             switches = Switches(packed.contiguous().to(model.device), g, shape)
         bridges.append(Bridge((g.height, g.width), switches))
     latent = tensors["latent"][..., *tile.pooled(len(bridges)).seen]
-    return Code(latent.to(model.device).contiguous(memory_format=torch.channels_last), bridges)
+    return Code(as_channels_last(latent.to(model.device)), bridges)

@@ -50,7 +50,7 @@ def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Itera
     """`side` is the kept part's, rounded up to the grid. By default it suits the model."""
     shape = model.config.model
     margin = _round_up(shape.reach, shape.grid)
-    side = _round_up(side or default_side(model), shape.grid)
+    side = _round_up(side or _default_side(model), shape.grid)
     seen = [min(length, side + 2 * margin) for length in size]
     needed = shape.memory(1, seen[0], seen[1], training=False)
     require_memory(model.device, needed, f"a tile of {seen[1]}x{seen[0]}")
@@ -66,7 +66,7 @@ def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Itera
             yield Tile((seen_rows, seen_columns), (kept_rows, kept_columns))
 
 
-def default_side(model: Network) -> int:
+def _default_side(model: Network) -> int:
     shape = model.config.model
     per_pixel = max((b.inputs + b.outputs) * 4 / 4**b.level for b in shape.blocks)
     fitting = (_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY) / per_pixel) ** 0.5

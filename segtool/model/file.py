@@ -4,10 +4,8 @@ import os
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from segtool.errors import SegtoolError
-from segtool.model.config import Config
 from segtool.model.config_file import parse_config
 from segtool.model.container import Format, digest, read_container, write_container
 from segtool.model.network import Backend, Network
@@ -29,19 +27,13 @@ def load(path: str | os.PathLike[str], backend: Backend = "segtool") -> Network:
     file = model_path(path)
     stored = read_container(file, FORMAT)
     config = parse_config(stored.header.get("config"), str(file))
-    return rebuild(config, stored.tensors, file, backend).eval()
-
-
-def rebuild(
-    config: Config, weights: dict[str, Tensor], source: Path, backend: Backend = "segtool"
-) -> Network:
     with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
         model = Network(config, backend)
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict(stored.tensors)
     except RuntimeError as error:
-        raise SegtoolError(f"{source} is damaged: its weights do not fit its config") from error
-    return model
+        raise SegtoolError(f"{file} is damaged: its weights do not fit its config") from error
+    return model.eval()
 
 
 def fingerprint(model: Network) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from segtool.ops.geometry import halving
+from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
 from segtool.ops.registry import backend, define
@@ -108,7 +108,7 @@ def _normalise(
 ) -> tuple[Tensor, Tensor]:
     assert norm.running_mean is not None and norm.running_var is not None
     assert norm.num_batches_tracked is not None
-    x = _dense(x)
+    x = as_channels_last(x)
     mean, variance = _moments(x.detach())
     count = x.numel() // x.shape[1]
     norm.num_batches_tracked.add_(1)
@@ -166,10 +166,6 @@ class _ReluPool(torch.autograd.Function):
         return scatter(gated, ctx.geometry, switches, False)
 
 
-def _dense(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
-
-
 def _allocate_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     mean = x.new_empty(x.shape[1], dtype=torch.float32)
     return mean, torch.empty_like(mean)
@@ -177,7 +173,7 @@ def _allocate_moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _run_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     moments = _allocate_moments(x)
-    backend(x.device.type).channel_moments(_dense(x), *moments)
+    backend(x.device.type).channel_moments(as_channels_last(x), *moments)
     return moments
 
 
@@ -193,7 +189,7 @@ def _run_finish(
 ) -> tuple[Tensor, Tensor]:
     out, switches = _allocate_finish(x, scale, shift, relu, pool)
     kernel = backend(x.device.type).scale_and_finish
-    kernel(_dense(x), scale, shift, relu, out, switches if pool else None)
+    kernel(as_channels_last(x), scale, shift, relu, out, switches if pool else None)
     return out, switches
 
 
@@ -205,7 +201,9 @@ def _run_backward(
     x: Tensor, stats: Tensor, grad: Tensor, switches: Tensor | None, relu: bool
 ) -> tuple[Tensor, Tensor]:
     grads = _allocate_backward(x, stats)
-    backend(x.device.type).batch_norm_backward(x, stats, _dense(grad), switches, relu, *grads)
+    backend(x.device.type).batch_norm_backward(
+        x, stats, as_channels_last(grad), switches, relu, *grads
+    )
     return grads
 
 

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from segtool.ops.batch_norm import Recipe, recipe_for
 from segtool.ops.cpu import conv as launch
 from segtool.ops.cpu.batch_norm import gate_and_sum
-from segtool.ops.geometry import halving, new_image
+from segtool.ops.geometry import as_channels_last, halving, new_image
 from segtool.ops.registry import define, holds_switches
 
 
@@ -62,10 +62,6 @@ class FusedConv(torch.autograd.Function):
         )
 
 
-def _dense(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
-
-
 def _shape(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> launch.Conv:
     outputs, inputs, kernel, _ = weight.shape
     g = halving(*size)
@@ -98,12 +94,12 @@ def _run_forward(
     c = _shape(x, weight, unpool, size)
     out, switches = _allocate_forward(x, weight, bias, skip, unpool, size, relu, pool)
     bias = None if bias is None else bias.contiguous()
-    skip = None if skip is None else _dense(skip)
+    skip = None if skip is None else as_channels_last(skip)
     finish = launch.Finish(out, bias, skip, relu, switches if pool else None)
     if unpool is None:
-        launch.dense_conv(c, _dense(x), weight.contiguous(), finish)
+        launch.dense_conv(c, as_channels_last(x), weight.contiguous(), finish)
     else:
-        launch.sparse_conv(c, _dense(x), unpool, weight.contiguous(), finish)
+        launch.sparse_conv(c, as_channels_last(x), unpool, weight.contiguous(), finish)
     return out, switches
 
 
@@ -134,7 +130,7 @@ def _run_backward(
     c = _shape(x, weight, unpool, size)
     results = _allocate_backward(grad, x, weight, out, wants_x, wants_bias)
     grad_x, grad_weight, grad_bias, gated = results
-    grad, x, weight = _dense(grad), _dense(x), weight.contiguous()
+    grad, x, weight = as_channels_last(grad), as_channels_last(x), weight.contiguous()
     if out is not None or wants_bias:
         gate_and_sum(grad, out, gated, grad_bias)
         grad = grad if out is None else gated

@@ -77,6 +77,10 @@ def layout(channels_last: int) -> torch.memory_format:
     return torch.channels_last if channels_last else torch.contiguous_format
 
 
+def as_channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
 def new_image(like: Tensor, channels: int, height: int, width: int, channels_last: int) -> Tensor:
     shape = like.shape[0], channels, height, width
     return torch.empty(

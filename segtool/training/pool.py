@@ -53,7 +53,8 @@ class Pool:
         self._dataset, self._train, self._seed = dataset, config.train, seed
         self._repeatable, self.state = repeatable, state
         self.streaming = dataset.pixels > CACHED_PIXELS
-        self._threads = ThreadPoolExecutor(max(1, torch.get_num_threads() // 2))
+        decoders = max(1, torch.get_num_threads() // 2)
+        self._threads = ThreadPoolExecutor(decoders)
         if not self.streaming:
             self.examples = dataset.load_all(config.train)
             self._require_examples()
@@ -72,7 +73,7 @@ class Pool:
         self._require_examples()
         self._size = sum(map(_pixels, self.examples))
         self._coming: deque[Future[Loaded]] = deque(
-            self._threads.submit(self._load, end + i) for i in range(self._threads._max_workers)
+            self._threads.submit(self._load, end + i) for i in range(decoders)
         )
 
     def advance(self) -> None:

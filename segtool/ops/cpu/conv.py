@@ -14,7 +14,7 @@ from torch.nn.grad import conv2d_weight
 from segtool.ops.cpu.batch_norm import scale_and_finish
 from segtool.ops.cpu.native import address, kernels
 from segtool.ops.cpu.pooling import gather, scatter
-from segtool.ops.geometry import halving
+from segtool.ops.geometry import as_channels_last, halving
 
 Method = Literal["direct", "few_outputs", "winograd", "library"]
 FEW = 4
@@ -107,8 +107,7 @@ def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish) -> None:
         kernel(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan)
         return
     convolve = F.conv_transpose2d if c.transposed else F.conv2d
-    sums = convolve(x, weight, padding=c.kernel // 2)
-    sums = sums.contiguous(memory_format=torch.channels_last)
+    sums = as_channels_last(convolve(x, weight, padding=c.kernel // 2))
     if finish.skip is not None:
         sums += finish.skip
     scale_and_finish(sums, None, finish.bias, finish.relu, finish.out, finish.switches)
