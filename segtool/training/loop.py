@@ -57,6 +57,10 @@ class Trainer:
         self.shared_model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
 
+    def close(self) -> None:
+        """Lets go of the process group."""
+        self.shared_model = self.model
+
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
         parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}

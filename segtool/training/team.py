@@ -1,5 +1,6 @@
 """The processes that train one model: just this one, unless torchrun started several."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,4 +82,7 @@ def join_team(device: torch.device) -> Iterator[Team]:
     try:
         yield Team(distributed.get_rank(), distributed.get_world_size())
     finally:
+        # The group's threads end only with its last reference, which DDP holds in a cycle. Left
+        # running into Python's shutdown, they can abort the process.
+        gc.collect()
         distributed.destroy_process_group()

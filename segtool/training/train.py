@@ -109,7 +109,7 @@ def _prepare(
         torch.manual_seed(run.seed)
         model = Network(config).to(device)
     batches = [whole(example, config, number) for number, (_, example) in enumerate(held)]
-    trainer = Trainer(run, request.out, model, pool, batches, team)
+    trainer = stack.enter_context(closing(Trainer(run, request.out, model, pool, batches, team)))
     with team.together():
         if header:
             trainer.restore(from_bytes(tensors), dataset.fingerprint != run.pictures)
