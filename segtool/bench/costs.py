@@ -18,6 +18,7 @@ from segtool.stopwatch import Call, Recorder, tensors_in
 _FUSED: dict[str, Callable[..., int]] = {
     "segtool::_conv": forward_multiplies,
     "segtool::_conv_backward": backward_multiplies,
+    "segtool::_gates": lambda out: 0,
 }
 
 

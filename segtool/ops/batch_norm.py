@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
-from segtool.ops.registry import backend, define
+from segtool.ops.registry import backend, define, refuse_tangents
 from segtool.ops.switches import Switches
 
 _FUSED_DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16, torch.bfloat16)}
@@ -42,11 +41,20 @@ def recipe_for(out: Tensor) -> Recipe | None:
     return None if x is None else Recipe(x.detach(), *rest)
 
 
+def refuse_second_derivative() -> None:
+    """Call in backward, where gradients are on only under `create_graph=True`."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            "batch_norm2d: the fused BatchNorm has no second derivative in training mode; "
+            'use torch.nn.BatchNorm2d, or backend="torch"'
+        )
+
+
 def relu_pool2d(x: Tensor) -> tuple[Tensor, Switches]:
-    """ReLU and a 2x2 max pool that rounds up. Backward keeps only the pooled values."""
+    """ReLU and a 2x2 max pool that rounds up. Backward keeps a flag per pooled value."""
     if not _fusable(x):
         return max_pool2d(x.relu(), 2, ceil_mode=True)
-    return _with_switches(x, *_ReluPool.apply(x))
+    return _with_switches(x, *_ReluPool.apply(x, torch.is_grad_enabled()))
 
 
 def batch_norm2d(x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool = False) -> Tensor:
@@ -143,8 +151,9 @@ class _BatchNorm(torch.autograd.Function):
         return out, switches
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_tangents("batch_norm2d", grad)
+        refuse_second_derivative()
         x, stats, switches = ctx.saved_tensors
         grad_x, sums = _backward(x, stats, grad, switches, ctx.relu)
         return grad_x, sums[1], sums[0], None, None, None, None
@@ -152,18 +161,18 @@ class _BatchNorm(torch.autograd.Function):
 
 class _ReluPool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, x: Tensor, learning: bool) -> tuple[Tensor, Tensor]:
         values, switches = _finish(x, None, None, True, True)
-        ctx.save_for_backward(values, switches)
+        # Not the values themselves, which the caller may then change in place.
+        ctx.save_for_backward(values == 0 if learning else None, switches)
         ctx.geometry = list(halving(x.shape[2], x.shape[3]))
         ctx.mark_non_differentiable(switches)
         return values, switches
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> Tensor:
-        values, switches = ctx.saved_tensors
-        gated = torch.ops.aten.threshold_backward(grad, values, 0)
-        return scatter(gated, ctx.geometry, switches, False)
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        closed, switches = ctx.saved_tensors
+        return scatter(grad.masked_fill(closed, 0), ctx.geometry, switches, False), None
 
 
 def _allocate_moments(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -189,6 +198,7 @@ def _run_finish(
 ) -> tuple[Tensor, Tensor]:
     out, switches = _allocate_finish(x, scale, shift, relu, pool)
     kernel = backend(x.device.type).scale_and_finish
+    scale, shift = (t if t is None else t.contiguous() for t in (scale, shift))
     kernel(as_channels_last(x), scale, shift, relu, out, switches if pool else None)
     return out, switches
 
@@ -201,9 +211,10 @@ def _run_backward(
     x: Tensor, stats: Tensor, grad: Tensor, switches: Tensor | None, relu: bool
 ) -> tuple[Tensor, Tensor]:
     grads = _allocate_backward(x, stats)
-    backend(x.device.type).batch_norm_backward(
-        x, stats, as_channels_last(grad), switches, relu, *grads
-    )
+    # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
+    x, stats, grad = as_channels_last(x), stats.contiguous(), as_channels_last(grad)
+    switches = None if switches is None else switches.contiguous()
+    backend(x.device.type).batch_norm_backward(x, stats, grad, switches, relu, *grads)
     return grads
 
 

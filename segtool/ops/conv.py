@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool.ops.batch_norm import relu_pool2d
-from segtool.ops.fused_conv import FusedConv
+from segtool.ops.fused_conv import fused_conv
 from segtool.ops.geometry import halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
@@ -19,8 +19,7 @@ from segtool.ops.switches import Switches
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """Convolution, then ReLU if asked."""
     if _fusable("conv2d", x, weight, bias):
-        size = [x.shape[2], x.shape[3]]
-        return FusedConv.apply(x, weight, bias, None, None, size, relu, False, False)[0]
+        return fused_conv(x, weight, bias, relu=relu)[0]
     out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
     return out.relu_() if relu else out
 
@@ -30,9 +29,8 @@ def conv_pool2d(
 ) -> tuple[Tensor, Switches]:
     """Convolution, ReLU and a 2x2 max pool that rounds up. The full-size result is never stored."""
     if _fusable("conv_pool2d", x, weight, bias):
-        size = [x.shape[2], x.shape[3]]
-        values, packed = FusedConv.apply(x, weight, bias, None, None, size, relu, True, False)
-        return values, Switches(packed, halving(*size), tuple(values.shape))
+        values, packed = fused_conv(x, weight, bias, relu=relu, pool=True)
+        return values, Switches(packed, halving(x.shape[2], x.shape[3]), tuple(values.shape))
     out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
     return relu_pool2d(out) if relu else max_pool2d(out, 2, ceil_mode=True)
 
@@ -59,8 +57,10 @@ def unpool_conv2d(
             f"{op}: skip must have the output's shape {shape}, got {tuple(skip.shape)}"
         )
     if fusable and switches.geometry.is_halving:
-        packed, size = switches.fitted(op, values, 1).packed, list(switches.input_size)
-        return FusedConv.apply(values, weight, bias, skip, packed, size, relu, False, rectified)[0]
+        fitted = switches.fitted(op, values, 1)
+        return fused_conv(
+            values, weight, bias, relu=relu, unpool=fitted, skip=skip, rectified=rectified
+        )[0]
     out = conv2d(max_unpool2d(values, switches), weight, bias)
     out = out if skip is None else out + skip
     return out.relu_() if relu else out

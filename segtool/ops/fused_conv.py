@@ -9,16 +9,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
-from segtool.ops.batch_norm import Recipe, recipe_for
+from segtool.ops.batch_norm import Recipe, recipe_for, refuse_second_derivative
 from segtool.ops.cpu import conv as launch
-from segtool.ops.cpu.batch_norm import gate_and_sum
 from segtool.ops.geometry import as_channels_last, halving, new_image
-from segtool.ops.registry import define, holds_switches
+from segtool.ops.max_unpool import gather, scatter
+from segtool.ops.registry import define, holds_switches, refuse_tangents
+from segtool.ops.switches import Switches
+
+_GATES_PER_WORD = 16
 
 
-class FusedConv(torch.autograd.Function):
+class _FusedConv(torch.autograd.Function):
     """`size` is the convolution's. `unpool` and `pool` are never used together."""
 
     @staticmethod
@@ -33,33 +37,97 @@ class FusedConv(torch.autograd.Function):
         relu: bool,
         pool: bool,
         rectified: bool,
+        learning: bool,
     ) -> tuple[Tensor, Tensor]:
         out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool)
         recipe = recipe_for(x)
         source = (x,) if recipe is None else recipe[:3]
-        kept = weight, out if relu else None, unpool, switches if pool else None
-        ctx.save_for_backward(*kept, *source)
+        # ReLU's gates are kept in place of `out`, which the caller may then change in place.
+        gates = _mark_gates(out) if relu and learning else None
+        ctx.save_for_backward(weight, gates, unpool, switches if pool else None, *source)
         ctx.size, ctx.rectified, ctx.source_relu = size, rectified, recipe and recipe.relu
         ctx.mark_non_differentiable(switches)
         return out, switches
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        weight, out, unpool, pool, x, *affine = ctx.saved_tensors
+        refuse_tangents("conv2d", grad)
+        weight, gates, unpool, pool, x, *affine = ctx.saved_tensors
         if affine:
+            refuse_second_derivative()
             x = Recipe(x, affine[0], affine[1], ctx.source_relu).make()
         wants_x, _, wants_bias, wants_skip = ctx.needs_input_grad[:4]
-        grad_x, grad_weight, grad_bias, gated = _backward(
-            grad, x, weight, out, unpool, pool, ctx.size, ctx.rectified, wants_x, wants_bias
-        )
+        saved = x, weight, gates, unpool, pool, ctx.size
+        if torch.is_grad_enabled():
+            grad_x, grad_weight, grad_bias, gated = _differentiable_backward(grad, *saved)
+        else:
+            grad_x, grad_weight, grad_bias, gated = _backward(
+                grad, *saved, ctx.rectified, wants_x, wants_bias
+            )
         return (
             grad_x if wants_x else None,
             grad_weight,
             grad_bias if wants_bias else None,
-            (grad if out is None else gated) if wants_skip else None,
-            *[None] * 5,
+            (grad if gates is None else gated) if wants_skip else None,
+            *[None] * 6,
         )
+
+
+def fused_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    relu: bool,
+    pool: bool = False,
+    unpool: Switches | None = None,
+    skip: Tensor | None = None,
+    rectified: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The result and, with `pool`, its packed switches."""
+    size = [x.shape[2], x.shape[3]] if unpool is None else list(unpool.input_size)
+    packed = None if unpool is None else unpool.packed
+    learning = torch.is_grad_enabled()  # Inside `forward` it is always off.
+    return _FusedConv.apply(x, weight, bias, skip, packed, size, relu, pool, rectified, learning)
+
+
+def _differentiable_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    gates: Tensor | None,
+    unpool: Tensor | None,
+    pool: Tensor | None,
+    size: list[int],
+) -> tuple[Tensor, ...]:
+    """The backward op from simple ones, so that autograd can take a second derivative."""
+    geometry, padding = list(halving(*size)), weight.shape[2] // 2
+    gated = _gated(grad, gates)
+    full = gated if pool is None else scatter(gated, geometry, pool, False)
+    source = x if unpool is None else scatter(x, geometry, unpool, False)
+    grad_x = F.conv_transpose2d(full, weight, padding=padding)
+    if unpool is not None:
+        grad_x = gather(grad_x, geometry, unpool, False)
+    grad_weight = conv2d_weight(source, weight.shape, full, padding=padding)
+    return grad_x, grad_weight, gated.sum((0, 2, 3)), gated
+
+
+def _gated(grad: Tensor, gates: Tensor | None) -> Tensor:
+    if gates is None:
+        return grad
+    bits = gates[..., None] >> torch.arange(_GATES_PER_WORD, dtype=gates.dtype) & 1
+    return grad.where(bits.flatten(-2)[..., : grad.shape[1]].permute(0, 3, 1, 2).bool(), 0)
+
+
+def _allocate_gates(out: Tensor) -> Tensor:
+    words = (out.shape[1] + _GATES_PER_WORD - 1) // _GATES_PER_WORD
+    return out.new_empty(out.shape[0], *out.shape[2:], words, dtype=torch.int16)
+
+
+def _run_gates(out: Tensor) -> Tensor:
+    gates = _allocate_gates(out)
+    launch.mark_gates(as_channels_last(out), gates)
+    return gates
 
 
 def _shape(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> launch.Conv:
@@ -104,14 +172,14 @@ def _run_forward(
 
 
 def _allocate_backward(
-    grad: Tensor, x: Tensor, weight: Tensor, out: Tensor | None, *rest: Any
+    grad: Tensor, x: Tensor, weight: Tensor, gates: Tensor | None, *rest: Any
 ) -> tuple[Tensor, ...]:
     wants_x, wants_bias = rest[-2:]
     return (
         new_image(x, *x.shape[1:], 1) if wants_x else x.new_empty(0),  # type: ignore[call-arg]
         weight.new_empty(weight.shape),
-        weight.new_empty(weight.shape[0] if wants_bias or out is not None else 0),
-        x.new_empty(0) if out is None else torch.empty_like(out),
+        weight.new_empty(weight.shape[0] if wants_bias or gates is not None else 0),
+        x.new_empty(0) if gates is None else new_image(grad, *grad.shape[1:], 1),  # type: ignore[call-arg]
     )
 
 
@@ -119,7 +187,7 @@ def _run_backward(
     grad: Tensor,
     x: Tensor,
     weight: Tensor,
-    out: Tensor | None,
+    gates: Tensor | None,
     unpool: Tensor | None,
     pool: Tensor | None,
     size: list[int],
@@ -127,13 +195,15 @@ def _run_backward(
     wants_x: bool,
     wants_bias: bool,
 ) -> tuple[Tensor, ...]:
+    # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
+    gates, unpool, pool = (t if t is None else t.contiguous() for t in (gates, unpool, pool))
     c = _shape(x, weight, unpool, size)
-    results = _allocate_backward(grad, x, weight, out, wants_x, wants_bias)
+    results = _allocate_backward(grad, x, weight, gates, wants_x, wants_bias)
     grad_x, grad_weight, grad_bias, gated = results
     grad, x, weight = as_channels_last(grad), as_channels_last(x), weight.contiguous()
-    if out is not None or wants_bias:
-        gate_and_sum(grad, out, gated, grad_bias)
-        grad = grad if out is None else gated
+    if gates is not None or wants_bias:
+        launch.gate_and_sum(grad, gates, gated, grad_bias)
+        grad = grad if gates is None else gated
     if unpool is not None:
         wanted = grad_x if wants_x else None
         launch.sparse_conv_backward(c, x, unpool, weight, grad, wanted, grad_weight, rectified)
@@ -162,7 +232,7 @@ def backward_multiplies(
     grad: Tensor,
     x: Tensor,
     weight: Tensor,
-    out: Tensor | None,
+    gates: Tensor | None,
     unpool: Tensor | None,
     pool: Tensor | None,
     size: list[int],
@@ -174,8 +244,7 @@ def backward_multiplies(
     if unpool is not None:
         return (1 + wants_x) * launch.sparse_multiplies(c, x, rectified or not wants_x)
     if pool is not None:
-        gated = grad if out is None else grad * (out > 0)
-        return (1 + wants_x) * launch.sparse_multiplies(c.reversed(), gated)
+        return (1 + wants_x) * launch.sparse_multiplies(c.reversed(), _gated(grad, gates))
     for_x = launch.dense_multiplies(c, launch.dense_method(c.reversed()))
     return launch.dense_multiplies(c, launch.filter_grad_method(c)) + wants_x * for_x
 
@@ -186,8 +255,9 @@ _forward = define(
     _run_forward,
     _allocate_forward,
 )
+_mark_gates = define("_gates(Tensor out) -> Tensor", _run_gates, _allocate_gates)
 _backward = define(
-    "_conv_backward(Tensor grad, Tensor x, Tensor weight, Tensor? out, Tensor? unpool, "
+    "_conv_backward(Tensor grad, Tensor x, Tensor weight, Tensor? gates, Tensor? unpool, "
     "Tensor? pool, SymInt[] size, bool rectified, bool wants_x, bool wants_bias) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     _run_backward,

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from segtool.errors import SegtoolError
 from segtool.ops.geometry import DTYPES, LARGEST_WINDOW, Geometry
@@ -39,7 +40,7 @@ def define_differentiable(
     Plain eager calls go around the dispatcher. Its Python layers, run from caches that a large
     tensor has just flushed, add a third to the time of a 16 MB pooling.
     """
-    op = define(schema, run, fake)
+    name, op = schema.partition("(")[0], define(schema, run, fake)
     torch.library.register_autograd(op, backward, setup_context=remember, lib=_library)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -52,9 +53,10 @@ def define_differentiable(
         return (None,) * len(ctx.needs_input_grad) if grad is None else backward(ctx, grad)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward_if_needed)}
-    function: Any = type(schema.partition("(")[0], (torch.autograd.Function,), methods)
+    function: Any = type(name, (torch.autograd.Function,), methods)
 
     def call(x: Tensor, *rest: Any) -> Any:
+        refuse_tangents(name, x)
         if torch.compiler.is_compiling() or _is_traced(x):
             return op(x, *rest)
         return (
@@ -64,6 +66,16 @@ def define_differentiable(
         )
 
     return call
+
+
+def refuse_tangents(op: str, x: Tensor) -> None:
+    """A kernel would drop a forward-mode derivative, which would then count as zero."""
+    if forward_ad._current_level >= 0 and (
+        torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None
+    ):
+        raise NotImplementedError(
+            f"{op}: segtool's ops have no forward-mode derivative; use reverse mode, or torch's ops"
+        )
 
 
 def _is_traced(x: Tensor) -> bool:
@@ -140,6 +152,8 @@ def define_pair(shrink_name: str, grow_name: str, *extras: str) -> tuple[Any, An
             return g.new_small(x) if shrinks else g.new_big(x)
 
         def run(x: Tensor, geometry: Sequence[int], *rest: Any) -> Tensor:
+            if switched:  # A hook on saved tensors may hand them back with any strides.
+                rest = rest[0].contiguous(), *rest[1:]
             g = checked(geometry, x, big=shrinks, switches=rest[0] if switched else None)
             out = g.new_small(x) if shrinks else g.new_big(x)
             if out.numel():

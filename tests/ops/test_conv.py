@@ -16,6 +16,7 @@ SIZES = st.sampled_from([(1, 1), (1, 6), (2, 3), (7, 5), (16, 16), (19, 34), (3,
 def cases(draw):
     """(x, weight, bias). Whole numbers keep every sum exact, so that ties break as torch's do."""
     torch.manual_seed(draw(st.integers(0, 99)))
+    torch.set_num_threads(draw(st.sampled_from([1, 2, 3, 5])))
     inputs, outputs = draw(CHANNELS), draw(CHANNELS)
     kernel = draw(st.sampled_from([3, 3, 3, 7, 1, 5, 9]))
     x = torch.randint(-2, 3, (draw(st.integers(1, 2)), inputs, *draw(SIZES))).float()

@@ -70,6 +70,28 @@ def test_opcheck(channels_last):
         assert set(results.values()) == {"SUCCESS"}
 
 
+def test_opcheck_of_the_fused_ops():
+    inner, size = torch.ops.segtool, [7, 6]
+    x, weight, bias = torch.randn(2, 5, *size), torch.randn(5, 5, 3, 3), torch.randn(5)
+    small, packed = inner._conv(x, weight, bias, None, None, size, True, True)
+    gates, big_gates, stats = inner._gates(small), inner._gates(x.relu()), torch.rand(4, 5)
+    for name, *arguments in [
+        ("_conv", x, weight, bias, None, None, size, True, True),
+        ("_conv", small, weight, None, x, packed, size, False, False),
+        ("_gates", small),
+        ("_conv_backward", small, x, weight, gates, None, packed, size, False, True, True),
+        ("_conv_backward", x, small, weight, big_gates, packed, None, size, True, True, False),
+        ("_conv_backward", x, x, weight, None, None, None, size, False, False, False),
+        ("_moments", x),
+        ("_finish", x, bias, bias, True, True),
+        ("_finish", x, None, None, False, False),
+        ("_batch_norm_backward", x, stats, small, packed, True),
+        ("_batch_norm_backward", x, stats, x, None, False),
+    ]:
+        results = torch.library.opcheck(getattr(inner, name).default, tuple(arguments))
+        assert set(results.values()) == {"SUCCESS"}
+
+
 def test_torch_compile_takes_them_in_one_graph_at_any_size():
     def chain(x):
         return sum(op(x).square().sum() for op in OPS.values())

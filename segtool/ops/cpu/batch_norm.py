@@ -1,13 +1,12 @@
 """Launchers for BatchNorm, ReLU and pooling. Tensors are float32, dense and channels_last."""
 
-import torch
 from torch import Tensor
 
-from segtool.ops.cpu.native import address, kernels
+from segtool.ops.cpu.native import address, image, kernels
 
 
 def channel_moments(x: Tensor, mean: Tensor, variance: Tensor) -> None:
-    kernels().channel_moments(_image(x), x.data_ptr(), mean.data_ptr(), variance.data_ptr())
+    kernels().channel_moments(image(x), x.data_ptr(), mean.data_ptr(), variance.data_ptr())
 
 
 def scale_and_finish(
@@ -19,7 +18,7 @@ def scale_and_finish(
     switches: Tensor | None,
 ) -> None:
     finish = address(shift), 0, int(relu), out.data_ptr(), address(switches)
-    kernels().scale_and_finish(_image(x), x.data_ptr(), address(scale), finish)
+    kernels().scale_and_finish(image(x), x.data_ptr(), address(scale), finish)
 
 
 def batch_norm_backward(
@@ -32,15 +31,4 @@ def batch_norm_backward(
     sums: Tensor,
 ) -> None:
     inputs = map(address, (x, stats, grad, switches))
-    kernels().batch_norm_backward(_image(x), *inputs, relu, grad_x.data_ptr(), sums.data_ptr())
-
-
-def gate_and_sum(grad: Tensor, out: Tensor | None, gated: Tensor, sums: Tensor) -> None:
-    """The gradient behind the ReLU that gave `out`, if there was one, and its sum per channel."""
-    kernels().gate_and_sum(_image(grad), *map(address, (grad, out, gated, sums)))
-
-
-def _image(x: Tensor) -> tuple[int, ...]:
-    """`Image` in kernels.h."""
-    batch, channels, height, width = x.shape
-    return torch.get_num_threads(), batch, height, width, channels
+    kernels().batch_norm_backward(image(x), *inputs, relu, grad_x.data_ptr(), sums.data_ptr())

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
 from segtool.ops.cpu.batch_norm import scale_and_finish
-from segtool.ops.cpu.native import address, kernels
+from segtool.ops.cpu.native import address, image, kernels
 from segtool.ops.cpu.pooling import gather, scatter
 from segtool.ops.geometry import as_channels_last, halving
 
@@ -151,6 +151,15 @@ def sparse_conv_backward(
     if grad_values is not None:
         dense_conv(c.reversed(), grad, weight, Finish(big))
         gather(halving(c.height, c.width), big, grad_values, switches, False)
+
+
+def mark_gates(out: Tensor, gates: Tensor) -> None:
+    kernels().mark_gates(image(out), out.data_ptr(), gates.data_ptr())
+
+
+def gate_and_sum(grad: Tensor, gates: Tensor | None, gated: Tensor, sums: Tensor) -> None:
+    """The gradient behind a ReLU, if there was one, and its sum per channel."""
+    kernels().gate_and_sum(image(grad), *map(address, (grad, gates, gated, sums)))
 
 
 def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:

@@ -32,6 +32,12 @@ def address(tensor: torch.Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
+def image(x: torch.Tensor) -> tuple[int, ...]:
+    """`Image` in kernels.h."""
+    batch, channels, height, width = x.shape
+    return torch.get_num_threads(), batch, height, width, channels
+
+
 def _module(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"segtool.ops.cpu._kernels_{name}")

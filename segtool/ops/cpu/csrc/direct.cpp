@@ -2,8 +2,8 @@
 // libraries would leave most of each vector empty, and those with large filters.
 #include "filter.h"
 #include "finish.h"
-#include "pooled.h"
 #include "threads.h"
+#include "tiles.h"
 
 namespace segtool {
 namespace {

@@ -56,8 +56,11 @@ void direct_conv(Conv c, Address x, Address filter, Finish finish);
 void direct_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
 void few_outputs_conv(Conv c, Address x, Address filter, Finish finish);
 
+// `gates` has a bit for each value that is not zero. A pixel takes a whole number of 16-bit words.
+void mark_gates(Image image, Address out, Address gates);
+void gate_and_sum(Image image, Address grad, Address gates, Address gated, Address sums);
+
 void scale_and_finish(Image image, Address x, Address scale, Finish finish);
-void gate_and_sum(Image image, Address grad, Address out, Address gated, Address sums);
 void channel_moments(Image image, Address x, Address mean, Address variance);
 // `stats` is (4, channels): scale, shift, mean and inverse deviation. `sums` is (2, channels) and
 // receives the gradients of the bias and the weight.

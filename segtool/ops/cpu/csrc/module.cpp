@@ -57,8 +57,9 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(direct_conv);
   SEGTOOL_BIND(direct_filter_grad);
   SEGTOOL_BIND(few_outputs_conv);
-  SEGTOOL_BIND(scale_and_finish);
+  SEGTOOL_BIND(mark_gates);
   SEGTOOL_BIND(gate_and_sum);
+  SEGTOOL_BIND(scale_and_finish);
   SEGTOOL_BIND(channel_moments);
   SEGTOOL_BIND(batch_norm_backward);
 }

@@ -4,6 +4,7 @@
 #include "finish.h"
 #include "pooled.h"
 #include "threads.h"
+#include "tiles.h"
 
 namespace segtool {
 namespace {
