@@ -8,16 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from segtool.images.find import find_images
+from segtool.data.find import find_images
 from segtool.images.picture import Picture
-from segtool.images.read import read_picture
+from segtool.images.read import ImageFile
 from segtool.images.write import write_picture
 
 if __name__ == "__main__":
     clean, noisy, sigma = Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])
     rng = np.random.default_rng(0)
     for path in find_images(clean, print):
-        picture = read_picture(path)
-        pixels = rng.normal(picture.pixels * (255 / picture.white()), sigma).round().clip(0, 255)
+        file = ImageFile(path)
+        scale = file.range(file.series[0])
+        clean_pixels = (file.read().pixels - float(scale.black)) * (255 / scale.span)
+        pixels = rng.normal(clean_pixels, sigma).round().clip(0, 255)
         name = path.relative_to(clean).with_suffix(".png")
         write_picture(noisy / name, Picture(pixels.astype(np.uint8)))

@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segtool import nn, ops
+    from segtool.api import predict, train
     from segtool.bench.layers import profile_layers
-    from segtool.model.file import load
     from segtool.model.network import build_model
+    from segtool.storage.model_file import load, save
 
-__all__ = ["build_model", "load", "nn", "ops", "profile_layers"]
+__all__ = ["build_model", "load", "nn", "ops", "predict", "profile_layers", "save", "train"]
 
-_HOMES = {"build_model": "model.network", "load": "model.file", "profile_layers": "bench.layers"}
+_HOMES = {
+    "build_model": "model.network",
+    "load": "storage.model_file",
+    "save": "storage.model_file",
+    "predict": "api",
+    "train": "api",
+    "profile_layers": "bench.layers",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,25 @@
 """Choosing a device, and what it can hold."""
 
-import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
 from segtool.errors import SegtoolError
-from segtool.ops.cpu.native import kernels
+from segtool.limits import usable_memory, usable_processors
+from segtool.ops.cpu.native import instruction_set, kernels
 from segtool.ops.registry import backend
+
+CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None = None, threads: int | None = None) -> torch.device:
     """CUDA when present, unless `name` says otherwise. Fails now if its kernels are missing."""
     if threads is not None:
         torch.set_num_threads(threads)
+    elif (allowed := usable_processors()) and allowed < torch.get_num_threads():
+        torch.set_num_threads(allowed)
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
@@ -40,13 +47,33 @@ def training_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
 
-def require_memory(device: torch.device, needed: float, what: str) -> None:
+def memory_of(device: torch.device) -> int:
     if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-    else:
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > total:
+        return torch.cuda.get_device_properties(device).total_memory
+    return usable_memory()
+
+
+def require_memory(device: torch.device, needed: float, what: str) -> None:
+    if needed > (total := memory_of(device)):
         raise SegtoolError(
-            f"{what} needs about {needed / 1e9:,.0f} GB of memory, and {device} has "
-            f"{total / 1e9:,.0f} GB: ask for less"
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {device} has "
+            f"{total / 1e9:,.1f} GB to spare: ask for less"
         )
+
+
+def hardware(device: torch.device) -> dict[str, str | int]:
+    """What a figure depends on."""
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else _processor(),
+        "threads": torch.get_num_threads(),
+        "instruction_set": instruction_set(),
+        "torch": str(torch.__version__),
+        "segtool": version("segtool"),
+    }
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())

@@ -1,7 +1,10 @@
 """Writing files so that a reader sees the old content or the new, and never a part."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 from uuid import uuid4
 
 from segtool.errors import SegtoolError, first_line
@@ -9,36 +12,35 @@ from segtool.errors import SegtoolError, first_line
 ASIDE_PATTERN = ".segtool-*.part"
 
 
-def write_file(path: Path, content: bytes) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
     """Write aside, flush to the disk, then rename."""
-    aside = path.with_name(ASIDE_PATTERN.replace("*", uuid4().hex))
+    target = destination(path)
+    aside = target.with_name(ASIDE_PATTERN.replace("*", uuid4().hex))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with aside.open("wb") as file:
-                file.write(content)
+            with aside.open("w+b") as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
-            aside.replace(path)
+            aside.replace(target)
         finally:
             aside.unlink(missing_ok=True)
     except OSError as error:
         raise SegtoolError(f"cannot write {path}: {first_line(error)}") from error
 
 
-def check_outputs(outputs: list[Path], inputs: list[Path], force: bool) -> None:
-    """Refuse to replace an input under any of its names, or any other file without `force`."""
-    existing = [path for path in outputs if path.exists()]
-    if not existing:
-        return
-    protected = {identity(path) for path in inputs if path.exists()}
-    for path in existing:
-        if path.is_dir():
-            raise SegtoolError(f"{path} is a folder: name a file to write")
-        if identity(path) in protected:
-            raise SegtoolError(f"{path} is an input and is never replaced: choose another output")
-    if not force:
-        raise SegtoolError(f"{existing[0]} exists: add --force to replace it")
+def write_file(path: Path, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
+
+
+def destination(path: Path) -> Path:
+    """What writing to `path` would replace. `new/../a` is `a`, even before `new` exists."""
+    if path.name == "..":
+        return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path.parent), path.name)
 
 
 def require_suffix(path: Path, *suffixes: str) -> None:

@@ -10,9 +10,11 @@ from hypothesis import HealthCheck, settings
 from pictures import TINY, photo_folder, random_model
 
 from segtool.cli import main
-from segtool.model.file import save
 from segtool.ops import registry
 from segtool.ops.cpu import native
+from segtool.storage.model_file import save
+from segtool.training.request import Request
+from segtool.training.train import train
 
 settings.register_profile(
     "seeded",
@@ -82,6 +84,19 @@ def segtool(capsys, tmp_path, monkeypatch):
             main([str(argument) for argument in arguments])
         return Finished(stop.value.code, *capsys.readouterr())
 
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Trains a tiny model. `problems` collects what was skipped."""
+
+    def run(folder, *overrides, out="run", report=lambda progress: None, **options):
+        options = {"steps": 6, "overrides": (*TINY, *overrides)} | options
+        request = Request((folder,), tmp_path / out, **options)
+        return train(request, torch.device("cpu"), report, run.problems.append)
+
+    run.problems = []
     return run
 
 

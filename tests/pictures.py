@@ -4,10 +4,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import tifffile
 import torch
 from PIL import Image
 
-from segtool.model.config_file import load_config
+from segtool.config.file import load_config
+from segtool.images.read import ImageFile
+from segtool.images.write import write_image
 from segtool.model.network import Network
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +34,47 @@ def save(path, pixels=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(photo() if pixels is None else pixels).save(path, **options)
     return path
+
+
+def save_tiff(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tifffile.imwrite(path, pixels, **options)
+    return path
+
+
+def read(path):
+    return ImageFile(path).read()
+
+
+def copy(source, path, quality=None):
+    """Through segtool's reader and writer."""
+    file = ImageFile(source)
+    write_image(path, file.series, map(file.read, range(len(file))), quality)
+    return path
+
+
+def as_tensor(pixels):
+    return torch.from_numpy(pixels / np.float32(255))[None].permute(0, 3, 1, 2)
+
+
+def cells(seed, side=96):
+    """Soft spots on black, from 0 to 1."""
+    rng, (y, x) = np.random.default_rng(seed), np.ogrid[:side, :side]
+    spots = rng.uniform([0, 0, 2], [side, side, 6], (side // 5, 3))
+    return sum(np.exp(-((y - a) ** 2 + (x - b) ** 2) / 2 / r**2) for a, b, r in spots).clip(0, 1)
+
+
+def rms(values, truth):
+    return np.sqrt(np.mean(np.square(values.astype(float) - truth)))
+
+
+def identity_model(*overrides):
+    """Nothing but the skip from its input to its output."""
+    model = random_model("denoise", "model.encoder=[[8]]", "model.decoder=[[]]", *overrides)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.zero_()
+    return model
 
 
 def photo_folder(folder, count=4):

@@ -1,7 +1,10 @@
 """Comparing a profile with a saved one."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from pydantic import ValidationError
 
@@ -11,6 +14,7 @@ from segtool.stopwatch import REMAINDER
 
 # Two runs differ by more than the samples of one do, so the noise is never taken as less than this.
 _LEAST_NOISE, _LEAST_NOISE_MS = 0.05, 0.05
+_ROUNDS = 4  # Each is twice as long as the one before.
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,14 @@ class Comparison:
     total: Change
     warnings: list[str]
 
-    def slower_than(self, percent: float) -> bool:
-        return self.total.beyond_noise and self.total.percent > percent
-
 
 def read_profile(path: Path) -> Profile:
     try:
         profile = Profile.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except (ValidationError, UnicodeDecodeError) as error:
         raise SegtoolError(f"{path} is not the UTF-8 output of `bench layers --json`") from error
+    if not 0 < profile.total.ms < math.inf:
+        raise SegtoolError(f"{path} is damaged: its total is {profile.total.ms} ms")
     if profile.format_version > FORMAT_VERSION:
         raise SegtoolError(f"{path} has format version {profile.format_version}: upgrade segtool")
     return profile
@@ -61,6 +64,30 @@ def compare_profiles(before: Profile, after: Profile) -> Comparison:
         warnings.append(f"layers whose shape differs from the baseline's: {', '.join(reshaped)}")
     layers = {name: _change(old[name], new[name]) for name in shared}
     return Comparison(layers, _change(before.total, after.total), warnings)
+
+
+def require_no_slower(
+    before_ms: float, percent: float, measure: Callable[[int], list[float]]
+) -> None:
+    """Passes only a median that is surely within the limit. `measure` gives a round's samples."""
+    limit, samples = before_ms * (1 + percent / 100), list[float]()
+    for number in range(_ROUNDS):
+        samples = sorted(samples + measure(number))
+        # The true median lies between these two samples, about 19 times in 20.
+        rank = max(math.floor(len(samples) / 2 - math.sqrt(len(samples))), 0)
+        low, high = samples[rank], samples[-1 - rank]
+        if high <= limit:
+            return
+        if low > max(limit, before_ms * (1 + _LEAST_NOISE)):
+            slower = 100 * (median(samples) / before_ms - 1)
+            raise SegtoolError(
+                f"{slower:,.0f}% slower than the baseline; the limit is {percent:g}%"
+            )
+    raise SegtoolError(
+        f"cannot tell whether it is within {percent:g}% of the baseline's {before_ms:.2f} ms: "
+        f"{len(samples)} samples put it between {low:.2f} and {high:.2f}. Try a quieter machine, "
+        "more --seconds or a wider limit"
+    )
 
 
 def _change(before: Times, after: Times) -> Change:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from segtool.bench.costs import Ceilings, Cost, count_costs, measure_ceilings
 from segtool.bench.profile import Profile, Row, Times
-from segtool.bench.timing import Timing, hardware, take_turns
+from segtool.bench.timing import Timing, take_turns
+from segtool.devices import hardware
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
 from segtool.stopwatch import REMAINDER, Call, Clock, Recorder, tensors_in
@@ -105,6 +106,7 @@ class _Subject:
             ceilings=ceilings._asdict(),
             layers=_with_remainder(rows, total),
             total=total,
+            totals_ms=[*map(sum, totals)],
         )
 
 

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from segtool.bench.costs import saved_for_backward
 from segtool.bench.timing import race
+from segtool.data.find import Warn
 from segtool.devices import training_precision
 from segtool.errors import SegtoolError, first_line
-from segtool.images.find import Warn
 from segtool.model.network import Network
 
 OURS, COMPILED, ONNX, DNCNN = "segtool", "torch.compile", "ONNX Runtime", "DnCNN-20"
@@ -72,10 +72,12 @@ def bench_training(model: Network, x: Tensor, seconds: float, compiled: bool, wa
 
     def stepper(module: nn.Module, given: Tensor) -> Run:
         optimizer = torch.optim.Adam(module.parameters(), lr=0, fused=True)
+        outputs = model.config.model.output_channels
+        target = given if outputs == given.shape[1] else given[:, :1].expand(-1, outputs, -1, -1)
 
         def step() -> None:
             with training_precision(x.device):
-                loss = F.mse_loss(module(given), given).log()
+                loss = F.mse_loss(module(given), target).log()
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 FORMAT_VERSION = 1
 
@@ -56,6 +56,8 @@ class Profile(BaseModel):
     """The last row is what the others leave of `total`."""
     total: Times
     """Measured with no hooks on the model."""
+    totals_ms: list[float] = Field(default=[], exclude=True)
+    """Each sample of `total`. They are not saved."""
     torch: "Profile | None" = None
     """The same model on stock layers."""
 

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from segtool.devices import require_memory
 from segtool.errors import SegtoolError, UsageError, first_line
-from segtool.images.picture import as_model_input, to_tensor
-from segtool.images.read import read_picture
-from segtool.model.file import load
+from segtool.images.read import ImageFile
 from segtool.model.network import Network, build_model
+from segtool.storage.model_file import load
 
 Shape = tuple[int, int, int, int]
 
@@ -45,6 +44,12 @@ def import_module(reference: str) -> nn.Module:
     return made
 
 
+def source_of(reference: str) -> Path | None:
+    """The file that `import_module` read."""
+    file = getattr(sys.modules[reference.partition(":")[0]], "__file__", None)
+    return Path(file) if file else None
+
+
 def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch.device) -> Tensor:
     """Crops of `image`, or noise with a photograph's spectrum. Our layers skip ReLU's zeros, so
     their time depends on the picture."""
@@ -60,15 +65,18 @@ def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch
 
 def _crops(image: Path, shape: Shape) -> Tensor:
     batch, channels, height, width = shape
-    picture = read_picture(image)
+    file = ImageFile(image)
+    scale, picture = file.range(file.series[0]), file.read()
+    values = (
+        picture.filled()[..., np.arange(channels) % picture.channels] - np.float64(scale.black)
+    ) / scale.span
     room = [(0, max(0, need - have)) for need, have in zip(shape[2:], picture.size, strict=True)]
-    pixels = np.pad(picture.pixels, [*room, (0, 0)], "symmetric")
+    pixels = np.pad(values.clip(0, 1).astype(np.float32), [*room, (0, 0)], "symmetric")
     rng, crops = np.random.default_rng(0), []
     for _ in range(batch):
         top, left = rng.integers([pixels.shape[0] - height + 1, pixels.shape[1] - width + 1])
-        crop = to_tensor(pixels[top : top + height, left : left + width], picture.white())
-        crops.append(as_model_input(crop if channels == 3 else crop[:, :1], channels))
-    return torch.cat(crops)
+        crops.append(pixels[top : top + height, left : left + width])
+    return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2)
 
 
 def _spectral_noise(shape: Shape) -> Tensor:

@@ -1,17 +1,13 @@
 """Timing contenders in turn, so that a busy moment slows them all alike."""
 
-import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
-from importlib.metadata import version
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from segtool.devices import synchronize
-from segtool.ops.cpu.native import instruction_set
 from segtool.stopwatch import Clock
 
 Key = TypeVar("Key")
@@ -68,21 +64,3 @@ def race(
 
     samples = take_turns({key: timed(run) for key, run in contenders.items()}, seconds)
     return {key: Timing.of(times) for key, times in samples.items()}
-
-
-def hardware(device: torch.device) -> dict[str, str | int]:
-    """What a figure depends on."""
-    return {
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else _processor(),
-        "threads": torch.get_num_threads(),
-        "instruction_set": instruction_set(),
-        "torch": str(torch.__version__),
-        "segtool": version("segtool"),
-    }
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())

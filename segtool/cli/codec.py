@@ -23,17 +23,18 @@ def encode(
     """Store a picture's code: its latent and its switches."""
     from segtool.cli import output
     from segtool.devices import choose_device
-    from segtool.inference.codec import encode, require_code
+    from segtool.inference.codes import Codec, Encoding
     from segtool.inference.jobs import plan_jobs
-    from segtool.model.file import load, model_path
+    from segtool.inference.predictor import Predictor
+    from segtool.storage.model_file import identify, load
 
     network = load(model).to(choose_device(device, threads))
-    require_code(network)
-    problems, protected = output.Problems(), [model_path(model)]
+    codec, problems = Codec(Predictor(network)), output.Problems()
+    settings = identify(network), latent_only
     plan = plan_jobs(
-        [path], out, lambda _: ".safetensors", force=force, protected=protected, warn=problems
+        [path], out, lambda _: ".safetensors", settings=settings, force=force, warn=problems
     )
-    work = plan.run(lambda job: encode(network, job, latent_only), problems)
+    work = plan.run(lambda job: codec.encode(job, latent_only), Encoding, problems)
     results = list(output.progress(work, len(plan.jobs), "Encoding"))
     if json:
         output.print_json({"images": results, "failed": problems.messages})
@@ -52,6 +53,7 @@ def decode(
     file: Annotated[Path, Argument(help="A code that `encode` wrote.")],
     model: options.Model,
     out: Annotated[Path, Option(metavar="IMAGE", help="The picture to write.")],
+    quality: options.Quality = None,
     force: options.Force = False,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -60,13 +62,17 @@ def decode(
     """Turn a code into the picture that `reconstruct` gives."""
     from segtool.cli import output
     from segtool.devices import choose_device
-    from segtool.files import check_outputs
-    from segtool.inference.codec import decode
+    from segtool.images.write import require_writable
+    from segtool.inference.codes import Codec
     from segtool.inference.jobs import Job
-    from segtool.model.file import load, model_path
+    from segtool.inference.predictor import Predictor
+    from segtool.storage.model_file import load
+    from segtool.storage.outputs import guard
 
-    check_outputs([out], [file, model_path(model)], force)
-    height, width = decode(load(model).to(choose_device(device, threads)), Job(file, out)).size
+    require_writable(out, quality)
+    guard([out], [file], force)
+    codec = Codec(Predictor(load(model).to(choose_device(device, threads))))
+    height, width = codec.decode(Job(file, out), quality).size
     if json:
         output.print_json({"output": out, "width": width, "height": height})
     else:
@@ -81,16 +87,26 @@ def export(
 ) -> None:
     """Write a model as ONNX, with free batch, height and width."""
     from segtool.cli import output
-    from segtool.files import check_outputs, require_suffix, write_file
-    from segtool.model.file import load, model_path
+    from segtool.files import require_suffix, write_file
     from segtool.model.onnx_graph import OPSET, to_onnx
+    from segtool.storage.model_file import load
+    from segtool.storage.outputs import guard
 
     require_suffix(out, ".onnx")
-    check_outputs([out], [model_path(model)], force)
+    guard([out], [], force)
     network = load(model)
     write_file(out, to_onnx(network))
-    channels = network.config.model.channels
+    config = network.config
+    channels, outputs = config.model.channels, config.model.output_channels
     if json:
-        output.print_json({"output": out, "opset": OPSET, "channels": channels})
-    else:
-        output.line(f'Wrote {out}: "image" to "output", float32 (N, {channels}, H, W) in 0..1')
+        facts = {"output": out, "opset": OPSET, "channels": channels, "output_channels": outputs}
+        output.print_json(
+            facts | {"input_ranges": config.input.ranges, "output_ranges": config.output.ranges}
+        )
+        return
+    output.line(
+        f'Wrote {out}: float32 "image" (N, {channels}, H, W) to "output" (N, {outputs}, H, W)'
+    )
+    for side, ranges in ("image", config.input.ranges), ("output", config.output.ranges):
+        for dtype, (black, white) in ranges.items():
+            output.line(f'In "{side}", 0 to 1 stands for {dtype} {black:g} to {white:g}.', "dim")

@@ -9,7 +9,7 @@ from segtool.cli import options
 
 
 def evaluate(
-    folder: Annotated[Path, Argument(help="Pictures to score the model on.")],
+    path: Annotated[Path, Argument(help="A picture or stack, or a folder of them.")],
     model: options.Model,
     targets: options.Targets = None,
     noise: Annotated[
@@ -30,22 +30,24 @@ def evaluate(
     """Score a model by PSNR and SSIM, worst picture first."""
     from segtool.cli import output
     from segtool.devices import choose_device
-    from segtool.files import check_outputs, require_suffix
+    from segtool.files import require_suffix
     from segtool.inference.evaluate import evaluate
-    from segtool.model.file import load, model_path
+    from segtool.inference.predictor import Predictor
+    from segtool.storage.model_file import load
+    from segtool.storage.outputs import guard
 
     if csv:
         require_suffix(csv, ".csv")
-        check_outputs([csv], [model_path(model)], force)
+        guard([csv], [path, targets], force)
     problems = output.Problems()
     result = evaluate(
-        load(model).to(choose_device(device, threads)),
-        folder,
+        Predictor(load(model).to(choose_device(device, threads))),
+        path,
         targets=targets,
         noise=noise,
         seed=seed,
         warn=problems,
-        track=lambda pairs: output.progress(pairs, len(pairs), "Evaluating"),
+        track=lambda names: output.progress(names, len(names), "Evaluating"),
     )
     if csv:
         output.write_csv(csv, [vars(score) for score in result.images])

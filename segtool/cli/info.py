@@ -13,9 +13,9 @@ def info(
     json: options.Json = False,
 ) -> None:
     """Describe this installation, or a model."""
-    from segtool.bench.info import describe_installation, describe_model
     from segtool.cli import output
-    from segtool.model.file import load
+    from segtool.facts import describe_installation, describe_model
+    from segtool.storage.model_file import load
 
     model = describe_model(load(path)) if path else None
     facts = describe_installation()
@@ -23,7 +23,7 @@ def info(
         output.print_json(facts | ({"model": model} if model else {}))
         return
     for name, value in (_model_lines(model) if model else _installation_lines(facts)).items():
-        output.line(f"{name:<21}{value}")
+        output.line(f"{name:<22}{value}")
 
 
 def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
@@ -47,8 +47,9 @@ def _model_lines(model: dict[str, Any]) -> dict[str, object]:
         "switches": f"{model['switch_bits_per_pixel']:g} bits per pixel",
         "code": f"{bits:g} bits per pixel, switches included" if bits else "none: it has skips",
         **{
-            f"{section}.{key}": str(value).lower()
+            f"{section}.{key}": str(value).lower().replace("'", "")
             for section, values in model["config"].items()
+            if section != "output" or values["ranges"]
             for key, value in values.items()
         },
     }

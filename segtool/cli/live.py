@@ -49,9 +49,10 @@ def training_display() -> Iterator[Callable[[Progress], None]]:
 
 
 def _describe(p: Progress) -> str:
-    held_out = "" if p.validation_psnr is None else f" (val {p.validation_psnr:.1f})"
+    held_out = "" if p.validation is None else f" (val {p.validation:.1f})"
     minutes, seconds = divmod(round(p.seconds_left), 60)
     return (
-        f"step {p.step:,}  loss {p.loss:.2e}  PSNR {p.psnr:.1f} dB{held_out}  "
+        f"step {p.step:,}  loss {p.loss:.2e}  "
+        f"{p.metric.name} {p.score:.1f} {p.metric.unit}{held_out}  "
         f"{p.images_per_second:,.0f} images/s  {minutes}:{seconds:02} left"
     )

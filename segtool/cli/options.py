@@ -42,7 +42,10 @@ Config = Annotated[
     str | None, Option(metavar="NAME|FILE", help="A preset (see `segtool info`) or a TOML file.")
 ]
 Targets = Annotated[
-    Path | None, Option(metavar="FOLDER", help="What each picture should become, matched by name.")
+    Path | None, Option(metavar="PATH", help="What each picture should become, matched by name.")
+]
+Quality = Annotated[
+    int | None, Option(min=1, max=100, metavar="N", help="Of JPEG, WebP or AVIF output.")
 ]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write the rows as CSV.")]
 

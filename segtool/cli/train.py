@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 
 def train(
-    folder: Annotated[Path, Argument(help="Pictures to learn from, searched recursively.")],
+    paths: Annotated[list[Path], Argument(help="Pictures or stacks, or folders of them.")],
     config: options.Config = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<FOLDER's name>.")
+        Path | None,
+        Option(metavar="DIR", help="The run folder. Default: runs/<the first path's name>."),
     ] = None,
     minutes: Annotated[
         float | None,
@@ -28,6 +29,9 @@ def train(
         int | None, Option(min=1, metavar="N", help="Step budget, for a repeatable run.")
     ] = None,
     targets: options.Targets = None,
+    init: Annotated[
+        Path | None, Option(metavar="MODEL", help="Fine-tune this model, or this run folder's.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the checkpoint.")] = False,
     seed: Annotated[
         int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Default: 0.")
@@ -41,27 +45,31 @@ def train(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Train a model on a folder of pictures."""
+    """Train a model on your pictures."""
     from segtool.cli import output
     from segtool.cli.live import training_display
     from segtool.devices import choose_device
-    from segtool.training.request import Request
+    from segtool.training.request import Request, usual_folder
     from segtool.training.train import train
 
-    out = out or Path("runs", folder.resolve().name)
+    out = out or usual_folder(paths[0])
     settings = tuple(overrides or ())
-    request = Request(folder, out, config, settings, targets, steps, minutes, seed, resume, timings)
+    request = Request(
+        tuple(paths), out, config, settings, targets, steps, minutes, seed, resume, timings, init
+    )
     with training_display() as report:
         outcome = train(request, choose_device(device, threads), report, output.Problems())
     if outcome is None:
         return
-    command = ["train", folder, "--out", out, "--resume"]
+    command = ["train", *paths, "--out", out, "--resume"]
     if outcome.finished:
         picture, result = outcome.held_out[0], out / "try"
         command = ["reconstruct", picture, "--model", out, "--out", result, "--compare"]
     following = shlex.join(["segtool", *map(str, command)])
     if json:
-        output.print_json(vars(outcome) | {"next": following})
+        facts = {key: value for key, value in vars(outcome).items() if key != "metric"}
+        facts[f"validation_{outcome.metric.key}"] = facts.pop("validation")
+        output.print_json(facts | {"next": following})
     else:
         _summarise(outcome, following)
     if not outcome.finished:
@@ -78,9 +86,9 @@ def _summarise(outcome: "Outcome", following: str) -> None:
         f"{outcome.seconds:.0f} s ({outcome.images_per_second:,.0f} crops/s); pictures: "
         f"{outcome.training_images:,} for training, {len(outcome.held_out)} held out."
     )
-    if outcome.validation_psnr is not None:
-        against = " against noisy neighbours" if outcome.task == "self-denoise" else ""
-        line(f"Best validation PSNR{against}: {outcome.validation_psnr:.2f} dB")
+    if outcome.validation is not None:
+        _, name, unit, against = outcome.metric
+        line(f"Best validation {name}{against}: {outcome.validation:.2f} {unit}")
     line(f"The model, metrics.json, curve.png and preview.png are in {outcome.run}")
     line()
     line("Next:" if outcome.finished else "To carry on:")

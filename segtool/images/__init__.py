@@ -1,1 +1,1 @@
-"""Finding, reading, writing and comparing pictures."""
+"""Reading, writing, measuring and comparing pictures."""

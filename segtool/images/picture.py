@@ -1,12 +1,13 @@
-"""A picture in memory, and its conversion to and from the network's 0..1."""
+"""One plane of an image file, in memory and in the file's own units."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+
+from segtool import ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,13 +15,13 @@ class Picture:
     """Upright, as a viewer shows it."""
 
     pixels: np.ndarray
-    """(height, width, 1 or 3), uint8 or uint16."""
+    """(height, width, channels), of any real type."""
     alpha: np.ndarray | None = None
-    """(height, width), of the same type."""
-    profile: bytes | None = None
-    """ICC."""
-    png_colour: dict[str, bytes] = field(default_factory=dict)
-    """PNG's other chunks that say what the colours mean."""
+    """(height, width). Its type's largest value is opaque, or 1 in floats."""
+    mask: np.ndarray | None = None
+    """(height, width): false where the file says that there is no data."""
+    nodata: float | None = None
+    """A value that stands for no data, as NaN and infinity always do."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -30,46 +31,91 @@ class Picture:
     def channels(self) -> int:
         return self.pixels.shape[2]
 
-    @property
-    def deep(self) -> bool:
-        return self.pixels.dtype == np.uint16
+    @cached_property
+    def missing(self) -> np.ndarray | None:
+        """Which values are no data, if any are."""
+        return _union(
+            self.pixels.shape,
+            ~np.isfinite(self.pixels) if self.pixels.dtype.kind == "f" else None,
+            None if self.nodata is None else self.pixels == self.nodata,
+            None if self.mask is None else ~self.mask[..., None],
+        )
 
     @cached_property
-    def bits(self) -> int:
-        """How many the data uses. Cameras often keep 10, 12 or 14 in a 16-bit file."""
-        used = int(self.pixels.max()).bit_length() if self.deep else 8
-        return max(8, used + used % 2)
-
-    def white(self, bits: int | None = None) -> int:
-        """The value that the network sees as 1. `bits` overrides a 16-bit picture's own."""
-        return (1 << (bits if bits and self.deep else self.bits)) - 1
+    def hidden(self) -> np.ndarray | None:
+        """Which values are no data or wholly transparent. They count in nothing."""
+        transparent = None if self.alpha is None else self.alpha[..., None] <= 0
+        return _union(self.pixels.shape, self.missing, transparent)
 
     def crop(self, rows: slice, columns: slice) -> Self:
-        alpha = None if self.alpha is None else self.alpha[rows, columns]
-        return replace(self, pixels=self.pixels[rows, columns], alpha=alpha)
+        alpha, mask = (a if a is None else a[rows, columns] for a in (self.alpha, self.mask))
+        return replace(self, pixels=self.pixels[rows, columns], alpha=alpha, mask=mask)
 
-    def with_alpha(self) -> np.ndarray:
-        return self.pixels if self.alpha is None else np.dstack([self.pixels, self.alpha])
+    def filled(self) -> np.ndarray:
+        """The pixels, with hidden values continued from the visible ones around them.
 
-
-def to_tensor(pixels: np.ndarray, white: float) -> Tensor:
-    """(H, W, C) of any type to a float32 (1, C, H, W), channels_last."""
-    scaled = np.divide(pixels, white, dtype=np.float32, order="C")
-    return torch.from_numpy(scaled)[None].permute(0, 3, 1, 2)
-
-
-def to_pixels(x: Tensor, white: int) -> np.ndarray:
-    """(1, C, H, W) in 0..1 to (H, W, C) whole numbers, still as floats."""
-    return x[0].permute(1, 2, 0).mul(white).clamp_(0, white).round_().cpu().numpy()
-
-
-def as_model_input(x: Tensor, channels: int) -> Tensor:
-    """Grey is repeated for a colour model. Colour goes through a grey model plane by plane."""
-    return x.transpose(0, 1) if x.shape[1] > channels else x.expand(-1, channels, -1, -1)
+        Left as they are, they would reach their neighbours through the network's filters.
+        """
+        if self.hidden is None:
+            return self.pixels
+        filled = self.pixels.copy()
+        for channel in np.flatnonzero(self.hidden.any((0, 1))):
+            holes, plane = self.hidden[..., channel], filled[..., channel]
+            plane[holes] = 0
+            plane[holes] = _continued(plane, holes)[holes]
+        return filled
 
 
-def from_model_output(y: Tensor, channels: int) -> Tensor:
-    """Undoes `as_model_input`, for a picture with that many channels."""
-    if y.shape[1] < channels:
-        return y.transpose(0, 1)
-    return y.mean(1, keepdim=True) if y.shape[1] > channels else y
+def opaque(dtype: np.dtype) -> float:
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def alpha_as(alpha: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if alpha.dtype == dtype:
+        return alpha
+    return stored_as(alpha * (opaque(dtype) / opaque(alpha.dtype)), dtype)
+
+
+def stored_as(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Floats as the nearest values that the type holds. Uses `values` up."""
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        # The largest 64-bit integer would round up, and out of range, as a float.
+        values.clip(limits.min, np.nextafter(float(limits.max), 0), out=values).round(out=values)
+    return values.astype(dtype, copy=False)
+
+
+def upright(array: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Applies an EXIF orientation to the first two axes."""
+    if is_sideways(orientation):
+        array = array.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        array = array[:, ::-1]
+    return array[::-1] if orientation in (3, 4, 7, 8) else array
+
+
+def is_sideways(orientation: int | None) -> bool:
+    return orientation in (5, 6, 7, 8)
+
+
+def _union(shape: tuple[int, ...], *parts: np.ndarray | None) -> np.ndarray | None:
+    union = None
+    for part in parts:
+        if part is not None and part.any():
+            union = part if union is None else union | part
+    return None if union is None else np.broadcast_to(union, shape)
+
+
+def _continued(plane: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Each hole gets the mean of the smallest square around it that holds something."""
+    kind = np.result_type(plane, np.float32)
+    pyramid = [torch.from_numpy(np.stack([plane, ~holes], dtype=kind))]
+    while not pyramid[-1][1].all() and pyramid[-1][1].numel() > 1:
+        pyramid.append(ops.avg_pool2d(pyramid[-1], 2, ceil_mode=True))
+    sums, weights = pyramid.pop()
+    means = (sums / weights).where(weights > 0, 0)
+    while pyramid:
+        sums, weights = pyramid.pop()
+        coarse = ops.upsample_nearest2d(means[None], 2)[0, : sums.shape[0], : sums.shape[1]]
+        means = sums.div_(weights).where(weights > 0, coarse)
+    return means.numpy()

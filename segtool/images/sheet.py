@@ -1,42 +1,60 @@
 """Pictures side by side under captions, for people to look at."""
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from segtool.images.picture import Picture
+from segtool.images.levels import Range
+from segtool.images.picture import Picture, opaque
 
 _LONGEST_SIDE, _NARROWEST, _CAPTION, _GAP = 1600, 200, 24, 6
-_HOTTEST = 0.125  # Of white. Fixed, so that heat maps can be compared with each other.
+_HOTTEST = 0.125  # Of the range. Fixed, so that heat maps can be compared with each other.
 
 Panel = tuple[str, np.ndarray]
+"""A caption, and (H, W, channels) values in 0..1. Up to three channels are shown, as RGB."""
 
 
-def comparison(before: Picture, after: Picture, difference: str = "error") -> list[Panel]:
+def comparison(
+    before: Picture, after: Picture, ranges: tuple[Range, Range], difference: str
+) -> list[Panel]:
     """Input, output and a heat map of their difference. A large picture is sampled down."""
     from matplotlib import colormaps  # Slow to import, and seldom needed.
 
     sampled = slice(None, None, -(-max(before.size) // _LONGEST_SIDE))
-    x, y = (picture.crop(sampled, sampled).pixels / before.white() for picture in (before, after))
-    opacity = 1.0
+    before, after = before.crop(sampled, sampled), after.crop(sampled, sampled)
+    x, y = (
+        _rgb((picture.filled().astype(np.float64) - scale.black) / scale.span)
+        for picture, scale in zip((before, after), ranges, strict=True)
+    )
+    opacity = np.ones((*before.size, 1))
     if before.alpha is not None:
-        opacity = before.alpha[sampled, sampled, None] / np.iinfo(before.alpha.dtype).max
-    error = (np.abs(x - y) * opacity).mean(2)
-    heat = colormaps["inferno"](error / _HOTTEST)[..., :3]
+        opacity[..., 0] = before.alpha / opaque(before.alpha.dtype)
+    if before.missing is not None:
+        opacity[before.missing.all(2)] = 0
+    heat = colormaps["inferno"]((np.abs(x - y) * opacity).mean(2) / _HOTTEST)[..., :3]
     x, y = (values * opacity + 1 - opacity for values in (x, y))
     return [("input", x), ("output", y), (f"{difference} (yellow: {_HOTTEST:.1%})", heat)]
 
 
 def sheet(rows: list[list[Panel]]) -> Picture:
-    """Each panel is a caption and (H, W, 1 or 3) values in 0..1."""
-    width = max(_NARROWEST, *(values.shape[1] for row in rows for _, values in row)) + _GAP
-    heights = [row[0][1].shape[0] + _CAPTION + _GAP for row in rows]
-    canvas = Image.new("RGB", (width * len(rows[0]) + _GAP, sum(heights)), "white")
-    draw, font, top = ImageDraw.Draw(canvas), ImageFont.load_default(14), 0
-    for row, height in zip(rows, heights, strict=True):
-        for column, (caption, values) in enumerate(row):
-            left = column * width + _GAP
-            draw.text((left, top + 4), caption, "black", font)
-            rgb = np.broadcast_to(values, (*values.shape[:2], 3)).clip(0, 1) * 255
-            canvas.paste(Image.fromarray(rgb.round().astype(np.uint8)), (left, top + _CAPTION))
-        top += height
-    return Picture(np.asarray(canvas))
+    from torchvision.utils import make_grid  # Slow to import, and seldom needed.
+
+    panels = [panel for row in rows for panel in row]
+    width = max(_NARROWEST, *(values.shape[1] for _, values in panels))
+    height = _CAPTION + max(values.shape[0] for _, values in panels)
+    cells = [torch.from_numpy(_cell(*panel, width, height)).permute(2, 0, 1) for panel in panels]
+    grid = make_grid(cells, len(rows[0]), _GAP, pad_value=255)
+    return Picture(grid.permute(1, 2, 0).numpy())
+
+
+def _cell(caption: str, values: np.ndarray, width: int, height: int) -> np.ndarray:
+    cell = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(cell).text((0, 4), caption, "black", ImageFont.load_default(14))
+    rgb = (_rgb(values).clip(0, 1) * 255).round().astype(np.uint8)
+    cell.paste(Image.fromarray(rgb), (0, _CAPTION))
+    return np.array(cell)
+
+
+def _rgb(values: np.ndarray) -> np.ndarray:
+    """Two channels show as magenta and green."""
+    return values[..., np.arange(3) % values.shape[2]]

@@ -1,91 +1,95 @@
-"""Writing a picture with all that the chosen format can hold of it."""
+"""Writing planes with all that the chosen format can hold of them."""
 
-import io
-import zlib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import imagecodecs
 import numpy as np
-import tifffile
-from PIL import Image, PngImagePlugin
 
-from segtool.errors import SegtoolError, first_line
-from segtool.files import require_suffix, write_file
-from segtool.images.picture import Picture
+from segtool.errors import SegtoolError, UsageError, first_line
+from segtool.files import require_suffix, writing
+from segtool.images import palette
+from segtool.images.levels import enclosing, measure, overall
+from segtool.images.photo import LOSSY_SUFFIXES, WRITERS, write_photo
+from segtool.images.picture import Picture, alpha_as, opaque, stored_as
+from segtool.images.png import write_png
+from segtool.images.series import Series
+from segtool.images.tiff_write import write_tiff
 
-_JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
-_EIGHT_BIT: dict[str, dict[str, Any]] = {
-    ".jpg": _JPEG,
-    ".jpeg": _JPEG,
-    ".webp": {"format": "WEBP", "lossless": True},
-    ".avif": {"format": "AVIF", "quality": 90, "subsampling": "4:4:4"},
-    ".bmp": {"format": "BMP"},
-    ".gif": {"format": "GIF"},
-}
 TIFF_SUFFIXES = (".tif", ".tiff")
-WRITABLE = (".png", *TIFF_SUFFIXES, *_EIGHT_BIT)
-_PNG_HEADER_END = 33
+WRITABLE = (".png", *TIFF_SUFFIXES, *WRITERS)
+
+
+def require_writable(path: Path, quality: int | None = None) -> None:
+    require_suffix(path, *WRITABLE)
+    if quality is not None and path.suffix.lower() not in LOSSY_SUFFIXES:
+        raise UsageError(
+            f"--quality is for jpg, webp and avif, not {path.suffix[1:]}: add --format"
+        )
+
+
+def same_format(*suffixes: str) -> bool:
+    spelt = {".jpeg": ".jpg", ".tiff": ".tif"}
+    return len({spelt.get(suffix.lower(), suffix.lower()) for suffix in suffixes}) == 1
+
+
+def write_image(
+    path: Path, series: list[Series], planes: Iterable[Picture], quality: int | None = None
+) -> None:
+    """`planes` are asked for one at a time, and only if the format can hold them."""
+    require_writable(path, quality)
+    suffix, first, count = path.suffix.lower(), series[0], sum(s.planes for s in series)
+    if suffix not in TIFF_SUFFIXES and (count > 1 or first.channels not in (1, 3)):
+        content = f"{count} planes" if count > 1 else f"{first.channels} channels"
+        raise SegtoolError(f"cannot write {path}: only TIFF holds {content}")
+    with writing(path) as file:
+        try:
+            if suffix in TIFF_SUFFIXES:
+                write_tiff(file, series, iter(planes))
+                return
+            (picture,) = planes
+            deep = suffix == ".png" and first.dtype != "uint8"
+            samples = _for_viewing(picture, first, np.dtype(np.uint16 if deep else np.uint8))
+            if samples.shape[2] > first.channels + 1:  # A grey profile does not suit a tint.
+                first = first.model_copy(update={"profile": None})
+            if suffix == ".png":
+                write_png(file, first, samples)
+            else:
+                write_photo(file, suffix, first, samples, quality)
+        except ValueError as error:  # Such as a size that the format cannot hold.
+            raise SegtoolError(f"cannot write {path}: {first_line(error)}") from error
 
 
 def write_picture(path: Path, picture: Picture) -> None:
-    require_suffix(path, *WRITABLE)
-    suffix, stream = path.suffix.lower(), io.BytesIO()
-    try:
-        if suffix == ".png":
-            _png(stream, picture)
-        elif suffix in TIFF_SUFFIXES:
-            _tiff(stream, picture)
-        else:
-            _eight_bit(stream, picture, _EIGHT_BIT[suffix])
-    except (OSError, ValueError, RuntimeError) as error:
-        raise SegtoolError(f"cannot write {path}: {first_line(error)}") from error
-    write_file(path, stream.getvalue())
-
-
-def _samples(picture: Picture) -> np.ndarray:
-    samples = np.ascontiguousarray(picture.with_alpha())
-    return samples[..., 0] if samples.shape[2] == 1 else samples
-
-
-def _png(stream: io.BytesIO, picture: Picture) -> None:
-    # zlib's default effort takes several times as long as the network, for a few per cent.
-    fast = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.PAETH
-    data = imagecodecs.png_encode(_samples(picture), 1, strategy=fast[0], filter=fast[1])
-    chunks = dict(picture.png_colour)
-    if picture.profile:
-        chunks["iCCP"] = b"ICC Profile\0\0" + zlib.compress(picture.profile)
-    stream.write(data[:_PNG_HEADER_END])
-    for name, content in chunks.items():
-        PngImagePlugin.putchunk(stream, name.encode(), content)
-    stream.write(memoryview(data)[_PNG_HEADER_END:])
-
-
-def _tiff(stream: io.BytesIO, picture: Picture) -> None:
-    tifffile.imwrite(
-        stream,
-        _samples(picture),
-        photometric="rgb" if picture.channels == 3 else "minisblack",
-        planarconfig="contig" if picture.channels == 3 or picture.alpha is not None else None,
-        extrasamples=None if picture.alpha is None else ["unassalpha"],
-        iccprofile=picture.profile,
-        compression="zlib",
-        compressionargs={"level": 1},
-        predictor=True,
-        metadata=None,
+    """One grey or RGB plane, with no metadata."""
+    series = Series(
+        height=picture.size[0],
+        width=picture.size[1],
+        channels=picture.channels,
+        dtype=picture.pixels.dtype.name,  # type: ignore[arg-type]
+        colour=picture.channels == 3,
+        alpha=picture.alpha is not None,
     )
+    write_image(path, [series], [picture])
 
 
-def _eight_bit(stream: io.BytesIO, picture: Picture, options: dict[str, Any]) -> None:
-    if picture.deep:
-        pixels = (picture.pixels * np.float32(255 / picture.white())).round().astype(np.uint8)
-        alpha = None if picture.alpha is None else (picture.alpha >> 8).astype(np.uint8)
-        picture = Picture(pixels, alpha, picture.profile)
-    image = Image.fromarray(_samples(picture))
-    if picture.alpha is not None and options["format"] in ("JPEG", "BMP"):
-        backdrop = Image.new(image.mode[:-1], image.size, "white")
-        backdrop.paste(image, mask=image.getchannel("A"))
-        image = backdrop
-    elif image.mode == "LA":
-        image = image.convert("RGBA")
-    image.save(stream, icc_profile=picture.profile, **options)
+def _for_viewing(picture: Picture, series: Series, dtype: np.dtype) -> np.ndarray:
+    """Values of another type are stretched to fill this one, and no-data becomes transparent."""
+    pixels, alpha, colormap = picture.pixels, picture.alpha, series.tiff.colormap
+    if (
+        colormap
+        and not series.tiff.indexed
+        and pixels.dtype == dtype == np.uint8
+        and series.channels == 1
+    ):
+        pixels = palette.colours(colormap)[pixels[..., 0]]
+    elif pixels.dtype != dtype:
+        scale = enclosing(overall(measure(picture)), series.dtype)
+        shown = (
+            picture.filled().astype(np.result_type(pixels, np.float32)).clip(*scale) - scale.black
+        )
+        pixels = stored_as(shown * (opaque(dtype) / scale.span), dtype)
+    alpha = None if alpha is None else alpha_as(alpha, dtype)
+    if picture.missing is not None:
+        solid = dtype.type(opaque(dtype)) if alpha is None else alpha
+        alpha = np.where(picture.missing.all(2), 0, solid)
+    return pixels if alpha is None else np.dstack([pixels, alpha])

@@ -1,4 +1,4 @@
-"""Scoring a model on a folder."""
+"""Scoring a model on files."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,14 +7,12 @@ from statistics import fmean
 
 import numpy as np
 
+from segtool.data.dataset import open_pair
+from segtool.data.find import Warn, find_sources
 from segtool.errors import SegtoolError
-from segtool.images.find import Warn, find_images, find_pairs
-from segtool.images.metrics import compare
-from segtool.images.read import read_pair
-from segtool.inference.tiles import restore
-from segtool.model.network import Network
-
-Pair = tuple[Path, Path | None]
+from segtool.images.metrics import Quality, Tally
+from segtool.images.read import ImageFile
+from segtool.inference.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -32,42 +30,57 @@ class Evaluation:
 
 
 def evaluate(
-    model: Network,
-    folder: Path,
+    predictor: Predictor,
+    path: Path,
     *,
     targets: Path | None = None,
     noise: float | None = None,
     seed: int = 0,
     warn: Warn,
-    track: Callable[[list[Pair]], Iterable[Pair]] = iter,
+    track: Callable[[list[Path]], Iterable[Path]] = iter,
 ) -> Evaluation:
     """`noise` is a Gaussian's sigma on the 0..255 scale. It is added unrounded and unclipped."""
-    if targets is None and not noise and not model.config.reproduces_input:
+    if targets is None and not noise and not predictor.task.faithful:
         raise SegtoolError(
             "this model is meant to change its input, so likeness to it is no score: give "
             "--targets FOLDER, or --noise SIGMA with clean pictures"
         )
-    pairs: list[Pair]
-    if targets is None:
-        pairs = [(path, None) for path in find_images(folder, warn)]
-    else:
-        pairs = [*find_pairs(folder, targets, warn)]
-    scores = []
-    for path, target in track(pairs):
+    sources, scores = find_sources([path], targets, warn), []
+    for name in track(list(sources)):
+        # Seeded by name, so that a picture's score does not depend on its neighbours.
+        rng = np.random.default_rng([seed, *map(ord, name.as_posix())])
         try:
-            picture, truth = read_pair(path, target)
+            quality = _score(predictor, *open_pair(*sources[name]), noise, rng)
         except SegtoolError as error:
             warn(str(error))
-            continue
-        name, noisy = path.relative_to(folder).as_posix(), None
-        if noise:
-            # Seeded by name, so that a picture's score does not depend on its neighbours.
-            rng = np.random.default_rng([seed, *map(ord, name)])
-            noisy = rng.standard_normal(picture.pixels.shape, np.float32)
-            noisy *= noise / 255 * picture.white(model.config.train.input_bits)
-            noisy += picture.pixels
-        scores.append(Score(name, *compare(restore(model, picture, noisy=noisy), truth or picture)))
+        else:
+            scores.append(Score(name.as_posix(), *quality))
     if not scores:
-        raise SegtoolError(f"{folder}: none of its images could be read")
+        raise SegtoolError(f"{path}: none of its images could be scored")
     mean = {"psnr": fmean(s.psnr for s in scores), "ssim": fmean(s.ssim for s in scores)}
     return Evaluation(mean, sorted(scores, key=lambda score: score.psnr))
+
+
+def _score(
+    predictor: Predictor,
+    file: ImageFile,
+    target: ImageFile | None,
+    sigma: float | None,
+    rng: np.random.Generator,
+) -> Quality:
+    def noise(shape: tuple[int, ...]) -> np.ndarray:
+        scale = (sigma or 0) / 255 * file.range(file.series[0]).span
+        return rng.standard_normal(shape, np.float32) * scale
+
+    tally, truths = Tally(), target or file
+    for number, made in enumerate(predictor.planes(file, noise if sigma else None)):
+        truth, series = target.read(number) if target else made.source, truths.series_of(number)
+        if truth.channels != made.result.channels and min(truth.channels, made.result.channels) > 1:
+            raise SegtoolError(
+                f"{truths.path} has {truth.channels} channels, not {made.result.channels}"
+            )
+        theirs = ours = truths.range(series)
+        if series.dtype != made.conversion.dtype:  # The two are in different units.
+            ours = made.conversion.result_range(file.range(file.series_of(number)))
+        tally.add(made.result, truth, ours, theirs)
+    return tally.quality

@@ -1,14 +1,18 @@
-"""Deciding which output file each input gets, before anything is written."""
+"""Deciding which output file each input gets, and carrying the jobs out."""
 
-import os
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from pydantic import TypeAdapter
+
+from segtool.data.find import SUFFIXES, Warn, comparable, find_named
 from segtool.errors import SegtoolError
-from segtool.files import check_outputs
-from segtool.images.find import SUFFIXES, Warn, comparable, find_images, make_output_folder
+from segtool.files import destination
+from segtool.storage.journal import Journal
+from segtool.storage.outputs import guard, mark_output_folder
 
 Result = TypeVar("Result")
 
@@ -16,28 +20,43 @@ Result = TypeVar("Result")
 class Job(NamedTuple):
     source: Path
     output: Path
+    sheet: Path | None = None
 
     @property
-    def sheet(self) -> Path:
-        return self.output.with_name(f"{self.output.stem}.compare.png")
+    def outputs(self) -> list[Path]:
+        return [self.output, self.sheet] if self.sheet else [self.output]
 
 
 class Plan(NamedTuple):
     jobs: list[Job]
-    folder: Path | None
-    """Where the outputs go, unless one file was named."""
+    folder: Path
+    journal: Journal | None
+    """None where one file was named."""
 
-    def run(self, work: Callable[[Job], Result], warn: Warn) -> Iterator[Result]:
+    def run(
+        self, work: Callable[[Job], Result], kind: type[Result], warn: Warn
+    ) -> Iterator[Result]:
         """In a batch, a file that fails is reported and the rest go on."""
-        if self.folder is None:
+        if (journal := self.journal) is None:
             yield work(self.jobs[0])
             return
-        make_output_folder(self.folder)
+        mark_output_folder(self.folder)
+        adapter, failed = TypeAdapter(kind), False
         for job in self.jobs:
+            if (recorded := journal.result(job.source, job.outputs)) is not None:
+                yield adapter.validate_python(json.loads(recorded))
+                continue
+            journal.note(job.source, job.outputs)
             try:
-                yield work(job)
+                result = work(job)
             except SegtoolError as error:
+                failed = True
                 warn(str(error))
+            else:
+                journal.note(job.source, job.outputs, json.dumps(vars(result), default=str))
+                yield result
+        if not failed:
+            journal.close()
 
 
 def plan_jobs(
@@ -45,33 +64,33 @@ def plan_jobs(
     out: Path,
     suffix: Callable[[Path], str],
     *,
+    settings: object,
     force: bool,
     sheets: bool = False,
-    protected: list[Path],
     warn: Warn,
 ) -> Plan:
-    """`suffix` gives a source's output extension, for when `out` is a folder."""
-    if not any(path.exists() for path in paths):
-        raise SegtoolError(f"{paths[0]}: no such file or folder")
-    if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not out.is_dir():
-        plan = Plan([Job(paths[0], out)], None)
-    elif out.is_file() or (out.suffix.lower() in SUFFIXES and not out.is_dir()):
+    """`suffix` gives a source's output extension, for when `out` is a folder. A job with the same
+    `settings` as an unfinished one carries it on."""
+    sources, place = find_named(paths, warn), destination(out)
+    if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not place.is_dir():
+        plan = Plan([_job(paths[0], out, sheets)], out.parent, None)
+    elif place.is_file() or (out.suffix.lower() in SUFFIXES and not place.is_dir()):
         raise SegtoolError(f"--out must be a folder for these inputs, and {out} names a file")
     else:
-        plan = Plan(_mirror(paths, out, suffix, sheets, warn), out)
-    outputs = [job.output for job in plan.jobs] + [job.sheet for job in plan.jobs if sheets]
-    check_outputs(outputs, [job.source for job in plan.jobs] + protected, force)
+        plan = Plan(_mirror(sources, out, suffix, sheets), out, Journal(out, settings))
+    journal = plan.journal
+    own = {path for job in plan.jobs if journal for path in journal.own(job.source, job.outputs)}
+    guard((path for job in plan.jobs for path in job.outputs), sources.values(), force, own)
     return plan
 
 
+def _job(source: Path, output: Path, sheets: bool) -> Job:
+    return Job(source, output, output.with_name(f"{output.stem}.compare.png") if sheets else None)
+
+
 def _mirror(
-    paths: list[Path], out: Path, suffix: Callable[[Path], str], sheets: bool, warn: Warn
+    sources: dict[Path, Path], out: Path, suffix: Callable[[Path], str], sheets: bool
 ) -> list[Job]:
-    root = os.path.commonpath([_absolute(p if p.is_dir() else p.parent) for p in paths])
-    sources: dict[Path, Path] = {}
-    for path in paths:
-        for source in find_images(path, warn) if path.is_dir() else [path]:
-            sources.setdefault(_absolute(source).relative_to(root), source)
     # a.jpg becomes a.png, unless there is another a: then it becomes a.jpg.png.
     stems = Counter(comparable(name.with_suffix("")) for name in sources)
     jobs, taken = [], set[str]()
@@ -80,15 +99,13 @@ def _mirror(
         plain = stems[comparable(name.with_suffix(""))] == 1 or name.suffix == ending
         stem, copy = name.stem if plain else name.name, 1
         while True:
-            job = Job(source, out / name.with_name(f"{stem}{f'-{copy}' * (copy > 1)}{ending}"))
-            claims = {comparable(path) for path in [job.output, job.sheet][: 1 + sheets]}
+            job = _job(
+                source, out / name.with_name(f"{stem}{f'-{copy}' * (copy > 1)}{ending}"), sheets
+            )
+            claims = {comparable(path) for path in job.outputs}
             if taken.isdisjoint(claims):
                 break
             copy += 1
         taken |= claims
         jobs.append(job)
     return jobs
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100  (`resolve` would rename links.)

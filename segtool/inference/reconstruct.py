@@ -1,18 +1,17 @@
 """Passing image files through a model."""
 
-import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from segtool.files import require_suffix
-from segtool.images.metrics import compare
-from segtool.images.read import read_picture
+from segtool.images.metrics import Tally
+from segtool.images.picture import Picture
+from segtool.images.read import ImageFile
 from segtool.images.sheet import comparison, sheet
-from segtool.images.write import TIFF_SUFFIXES, WRITABLE, write_picture
+from segtool.images.write import TIFF_SUFFIXES, write_image, write_picture
 from segtool.inference.jobs import Job
-from segtool.inference.tiles import restore
-from segtool.model.network import Network
+from segtool.inference.predictor import Predictor
 from segtool.stopwatch import Recorder
 
 
@@ -23,6 +22,7 @@ class Reconstruction:
     sheet: Path | None
     width: int
     height: int
+    planes: int
     model_ms: float
     psnr: float | None
     """Against the input. None for a model that is meant to change it, such as a denoiser."""
@@ -34,24 +34,27 @@ def lossless_suffix(source: Path) -> str:
 
 
 def reconstruct(
-    model: Network,
-    job: Job,
-    tile: int | None = None,
-    with_sheet: bool = False,
-    recorder: Recorder | None = None,
+    predictor: Predictor, job: Job, quality: int | None = None, recorder: Recorder | None = None
 ) -> Reconstruction:
-    require_suffix(job.output, *WRITABLE)
-    picture = read_picture(job.source)
-    start = time.perf_counter()
+    """A stack's sheet shows its middle plane."""
+    file, faithful = ImageFile(job.source), predictor.task.faithful
+    tally, times, panels = Tally(), [], []
+
+    def results() -> Iterator[Picture]:
+        for number, (source, result, conversion, ms) in enumerate(predictor.planes(file)):
+            times.append(ms)
+            own = file.range(file.series_of(number))
+            if faithful:
+                tally.add(result, source, own, own)
+            if job.sheet and number == len(file) // 2:
+                ranges = own, conversion.result_range(own)
+                panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))
+            yield result
+
     with recorder or nullcontext():
-        result = restore(model, picture, tile)
-    milliseconds = (time.perf_counter() - start) * 1000
-    write_picture(job.output, result)
-    faithful = model.config.reproduces_input
-    if with_sheet:
-        panels = comparison(picture, result, "error" if faithful else "change")
+        write_image(job.output, predictor.describe(file), results(), quality)
+    if job.sheet:
         write_picture(job.sheet, sheet([panels]))
-    quality = compare(result, picture) if faithful else (None, None)
-    height, width = picture.size
-    written = job.output, job.sheet if with_sheet else None
-    return Reconstruction(job.source, *written, width, height, milliseconds, *quality)
+    scores, first = tally.quality if faithful else (None, None), file.series[0]
+    sizes = first.width, first.height, len(file)
+    return Reconstruction(job.source, job.output, job.sheet, *sizes, sum(times), *scores)

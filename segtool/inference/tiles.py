@@ -5,16 +5,9 @@ overlap by the model's reach, so no kept pixel can tell that there was an edge.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from segtool.devices import require_memory
-from segtool.errors import SegtoolError
-from segtool.images.picture import Picture, as_model_input, from_model_output, to_pixels, to_tensor
+from segtool.devices import memory_of, require_memory
 from segtool.model.network import Network
 
 _TILE_MEMORY = {"cpu": 1 << 27}
@@ -69,39 +62,8 @@ def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Itera
 def _default_side(model: Network) -> int:
     shape = model.config.model
     per_pixel = max((b.inputs + b.outputs) * 4 / 4**b.level for b in shape.blocks)
-    fitting = (_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY) / per_pixel) ** 0.5
-    return max(int(fitting), 4 * shape.reach)
-
-
-def output_white(model: Network, picture: Picture) -> int:
-    return picture.white(model.config.train.target_bits or model.config.train.input_bits)
-
-
-def model_input(model: Network, pixels: np.ndarray, white: int) -> Tensor:
-    return as_model_input(to_tensor(pixels, white).to(model.device), model.config.model.channels)
-
-
-def keep(out: np.ndarray, tile: Tile, y: Tensor, white: int) -> None:
-    """Store the kept part of the model's output for a tile."""
-    y = from_model_output(y[(..., *tile.kept_within_seen)], out.shape[2])
-    pixels = to_pixels(y, white)
-    if np.isnan(pixels.max()):
-        raise SegtoolError("the model gives NaN for this picture: its weights are not usable")
-    out[tile.kept] = pixels
-
-
-@torch.inference_mode()
-def restore(
-    model: Network, picture: Picture, side: int | None = None, noisy: np.ndarray | None = None
-) -> Picture:
-    """The model's version of `picture`, or of `noisy` floats that stand in for its pixels."""
-    pixels = picture.pixels if noisy is None else noisy
-    out = np.empty(pixels.shape, picture.pixels.dtype)
-    white = picture.white(model.config.train.input_bits)
-    for tile in cut(model, picture.size, side):
-        y = model(model_input(model, pixels[tile.seen], white))
-        keep(out, tile, y, output_white(model, picture))
-    return replace(picture, pixels=out)
+    memory = min(_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY), memory_of(model.device) / 4)
+    return max(int((memory / per_pixel) ** 0.5), 4 * shape.reach)
 
 
 def _round_up(value: int, step: int) -> int:

@@ -1,1 +1,1 @@
-"""Configs, the network and the model file."""
+"""The network, and its export."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from segtool import ops
-from segtool.model.blocks import BlockSpec
+from segtool.config.blocks import BlockSpec
 
 
 class Bridge(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from segtool.model.config import Config
-from segtool.model.config_file import load_config
+from segtool.config.file import load_config
+from segtool.config.sections import Config
 from segtool.model.layers import Bridge, FusedBlock, StockBlock
 from segtool.ops.geometry import is_channels_last, layout
 
@@ -25,7 +25,10 @@ class Code(NamedTuple):
 
 
 class Network(nn.Module):
-    """(N, C, H, W) in 0..1 to the same shape and layout."""
+    """(N, C, H, W) in about 0..1 to the same size and layout.
+
+    It reads only `config.model`. The rest is there to be saved with the weights.
+    """
 
     def __init__(self, config: Config, backend: Backend = "segtool") -> None:
         super().__init__()
@@ -79,6 +82,18 @@ class Network(nn.Module):
         twin = Network(self.config, "torch")
         twin.load_state_dict(self.state_dict())
         return twin.to(self.device).train(self.training)
+
+    @torch.no_grad()
+    def adopt(self, other: "Network") -> None:
+        """Takes the weights of a network of this shape, whose input and output may differ."""
+        theirs = other.state_dict()
+        for name, ours in self.state_dict().items():
+            tensor = theirs[name]
+            if tensor.dim() and len(tensor) != len(ours):  # Each output starts as the mean one.
+                tensor = tensor.mean(0, keepdim=True)
+            if tensor.dim() == 4 and tensor.shape[1] != ours.shape[1]:  # Grey looks the same.
+                tensor = tensor.sum(1, keepdim=True) / ours.shape[1]
+            ours.copy_(tensor)
 
     @torch.no_grad()
     def _initialise(self) -> None:

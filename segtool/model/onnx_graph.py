@@ -41,8 +41,8 @@ def to_onnx(model: Network) -> bytes:
         weights = map(graph.constant, block.conv.state_dict().values())
         x = graph.add("Conv", x, *weights, pads=[spec.kernel // 2] * 4)
         if spec.unpool == "average":
-            ends = graph.add("Gather", shape, axes := graph.constant([2, 3]))
-            x = graph.add("Slice", x, graph.constant([0, 0]), ends, axes)
+            size = graph.add("Gather", shape, axes := graph.constant([2, 3]))
+            x = graph.add("Slice", x, graph.constant([0, 0]), size, axes)
         if spec.unpool and spec.skip:
             x = graph.add("Add", x, skip)
         if (norm := block.norm) is not None:
@@ -59,12 +59,17 @@ def to_onnx(model: Network) -> bytes:
             x = graph.add("AveragePool", x, **_WINDOW)
     graph.nodes.append(helper.make_node("Add", [x, grey], ["output"]))
 
-    sizes: list[str | int] = ["batch", model.config.model.channels, "height", "width"]
-    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, sizes)
-    output = helper.make_tensor_value_info("output", TensorProto.FLOAT, sizes)
+    ends = model.config.model
+    image, output = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", count, "height", "width"])
+        for name, count in (("image", ends.channels), ("output", ends.output_channels))
+    )
     body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)
     versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
-    return bytes(helper.make_model(body, producer_name="segtool", **versions).SerializeToString())
+    exported = helper.make_model(body, producer_name="segtool", **versions)
+    signals = {name: getattr(model.config, name).model_dump_json() for name in ("input", "output")}
+    helper.set_model_props(exported, signals)
+    return bytes(exported.SerializeToString())
 
 
 def _unpool(graph: "_Graph", x: str, indices: str, shape: str) -> str:

@@ -10,33 +10,40 @@ from typing import NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from segtool.data import batches
+from segtool.data.cache import Cache
 from segtool.devices import training_precision
 from segtool.errors import SegtoolError
-from segtool.images.metrics import psnr
-from segtool.model.file import MODEL_FILE, load, save
 from segtool.model.network import Network
-from segtool.training import batches
-from segtool.training.loss import squared_error
+from segtool.storage.model_file import MODEL_FILE, load, save
+from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
+from segtool.tasks import task_of
+from segtool.tasks.protocol import Metric
 from segtool.training.optimizer import Optimizer
-from segtool.training.pool import Pool
-from segtool.training.run_folder import Record, Run, write_checkpoint
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
-from segtool.training.validation import settle_batch_norm, validate
+from segtool.training.validation import evaluating, settle_batch_norm
 
 CHECKPOINT_SECONDS = 30.0
 _REPORT_SECONDS = 0.25
 _RECORDS, _SETTLING_BATCHES = 12, 16
 _PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
 _WARM_UP = 0.03
+_FINE_TUNING = 0.3  # Of the learning rate. All of it would first undo much of what was learnt.
+_SETTLED_STEPS, _SETTLED_SHARE = (
+    100,
+    0.5,
+)  # After both, a model that has learnt nothing is a failure.
+_NOT_FINITE = "diverged: its loss is no longer finite"
 
 
 class Progress(NamedTuple):
     step: int
     done: float
     loss: float
-    psnr: float
-    validation_psnr: float | None
+    metric: Metric
+    score: float
+    validation: float | None
     images_per_second: float
     seconds_left: float
 
@@ -47,12 +54,13 @@ class Trainer:
         run: Run,
         folder: Path,
         model: Network,
-        pool: Pool,
+        cache: Cache,
         held_out: list[batches.Batch],
         team: Team,
     ) -> None:
         self.run, self.folder, self.model = run, folder, model
-        self.pool, self.held_out, self.team = pool, held_out, team
+        self.cache, self.team, self.task = cache, team, task_of(run.config)
+        self.held_out = [batch.to(model.device) for batch in held_out]
         self.optimizer = Optimizer(model.parameters(), run.config.train.optimizer == "soap")
         self.shared_model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
@@ -68,14 +76,22 @@ class Trainer:
         return named | {"recent_loss": self.recent_loss}
 
     def restore(self, saved: dict[str, Tensor], other_pictures: bool) -> None:
-        for name, tensor in self.tensors().items():
+        live = self.tensors()
+        if {name: t.shape for name, t in live.items()} != {
+            name: t.shape for name, t in saved.items()
+        }:
+            raise SegtoolError(
+                f"{self.folder / CHECKPOINT_FILE} is damaged: its tensors do not fit its config"
+            )
+        for name, tensor in live.items():
             tensor.copy_(saved[name])
         run, path = self.run, self.folder / MODEL_FILE
         if not (self.team.leads and path.exists()):
             run.best = None
         elif other_pictures and run.best:  # The score to beat must come from the same pictures.
-            score = validate(load(path).to(self.model.device), self.held_out)
-            run.best = run.best.model_copy(update={"validation_psnr": score})
+            with evaluating(load(path).to(self.model.device)) as best:
+                score = self.task.validate(best, self.held_out)
+            run.best = run.best.model_copy(update={"validation": score})
 
     def fit(
         self, report: Callable[[Progress], None], stopping: Callable[[], bool], timer: StepTimer
@@ -83,7 +99,7 @@ class Trainer:
         run, team = self.run, self.team
         places = team.places(run.config.train.batch)
         feed = batches.stream(
-            self.pool, run.config, run.seed, run.step + 1, places, self.model.device
+            self.cache, self.task.draw, run.seed, run.step + 1, places, self.model.device
         )
         first_step, first_second = run.step, run.seconds
         origin = time.monotonic() - run.seconds
@@ -92,7 +108,7 @@ class Trainer:
             while run.progress < 1 and not stop:
                 before = run.progress
                 with timer.phase("data"):
-                    batch, run.pool = next(feed)
+                    batch, run.cache = next(feed)
                 with timer.layers():
                     self.backpropagate(batch, timer)
                 with timer.phase("optimiser"):
@@ -114,13 +130,13 @@ class Trainer:
                     reported = run.seconds
 
     def backpropagate(self, batch: batches.Batch, timer: StepTimer) -> None:
-        """Leaves the gradient of the log of the joint batch's mean squared error.
+        """Leaves the gradient of the log of the joint batch's mean loss.
 
         The log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
         """
         run = self.run
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count = squared_error(self.model, batch, run.progress, self.shared_model)
+            total, count = self.task.loss(self.shared_model, self.model, batch, run.progress)
             joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
@@ -129,14 +145,14 @@ class Trainer:
 
     def checkpoint(self) -> None:
         if self.team.leads:
-            write_checkpoint(self.folder, self.run, self.tensors())
+            write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
 
     def _record(self) -> bool:
         """Adds a point to the history, and says whether it is to be validated too."""
         run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
-        run.history.append(
-            Record(step=run.step, seconds=run.seconds, train_psnr=psnr(float(self.recent_loss)))
-        )
+        if not math.isfinite(loss := float(self.recent_loss)):  # The same in every process.
+            self._fail(_NOT_FINITE)
+        run.history.append(Record(step=run.step, seconds=run.seconds, train=self.task.score(loss)))
         cost = sum(batch.input[0, 0].numel() for batch in self.held_out)
         cost += run.config.model.batch_norm * _SETTLING_BATCHES * crops
         last = run.validated[-1].step if run.validated else 0
@@ -147,16 +163,15 @@ class Trainer:
         """Waits for the GPU."""
         run = self.run
         if not all(tensor.isfinite().all() for tensor in self.tensors().values()):
-            self._diverged()
+            self._fail(_NOT_FINITE)
         if not self.team.leads:
             return
         if scoring or run.best is None:
             keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
             places = range(run.config.train.batch)
-            examples = list(self.pool.examples)
-            settle_batch_norm(
-                self.model, (batches.draw(examples, run.config, k, places) for k in keys)
-            )
+            examples = list(self.cache.examples)
+            drawn = (batches.draw(examples, self.task.draw, key, places) for key in keys)
+            settle_batch_norm(self.model, self.task, drawn)
         if scoring:
             self._score()
         elif run.best is None:
@@ -164,18 +179,24 @@ class Trainer:
         self.checkpoint()
 
     def _score(self) -> None:
-        run, score = self.run, validate(self.model, self.held_out)
-        if not math.isfinite(score):
-            self._diverged()
-        run.history[-1].validation_psnr = score
-        if run.best is None or score >= (run.best.validation_psnr or 0):
+        run = self.run
+        settled = run.step >= _SETTLED_STEPS and run.progress >= _SETTLED_SHARE
+        with evaluating(self.model):
+            score = self.task.validate(self.model, self.held_out)
+            fault = self.task.fault(self.model, self.held_out, settled)
+        if fault or not math.isfinite(score):
+            self._fail(fault or _NOT_FINITE)
+        run.history[-1].validation = score
+        if run.best is None or run.best.validation is None or score >= run.best.validation:
             save(self.model, self.folder / MODEL_FILE)
             run.best = run.history[-1]
 
-    def _diverged(self) -> NoReturn:
+    def _fail(self, fault: str) -> NoReturn:
+        how = "add --resume and" if self.run.best else "train again with"
+        lower = self.run.config.train.learning_rate / 3
         raise SegtoolError(
-            f"the loss is no longer finite at step {self.run.step}; what was saved before is "
-            "untouched: train again with a lower train.learning_rate"
+            f"at step {self.run.step:,} the run {fault}. What was saved before is untouched: "
+            f"{how} --set train.learning_rate={lower:.1g}"
         )
 
     def _progress(self, steps_per_second: float) -> Progress:
@@ -183,12 +204,21 @@ class Trainer:
         run, loss = self.run, float(self.recent_loss)
         left = (run.steps - run.step) / steps_per_second if run.steps else 0.0
         left = max(left, 60 * (run.minutes or 0) - run.seconds)
-        score = run.validated[-1].validation_psnr if run.validated else None
+        score = run.validated[-1].validation if run.validated else None
         rate = steps_per_second * run.config.train.batch * self.team.size
-        return Progress(run.step, min(run.progress, 1), loss, psnr(loss), score, rate, left)
+        return Progress(
+            run.step,
+            min(run.progress, 1),
+            loss,
+            self.task.metric,
+            self.task.score(loss),
+            score,
+            rate,
+            left,
+        )
 
 
 def _rate(run: Run) -> float:
     """A short warm-up, then a straight line to zero at the end of the budget."""
     warm = min(run.progress / _WARM_UP + 0.01, (run.step + 1) / 10)
-    return min(warm, (1 - run.progress) / (1 - _WARM_UP))
+    return min(warm, (1 - run.progress) / (1 - _WARM_UP)) * (_FINE_TUNING if run.fine_tuning else 1)

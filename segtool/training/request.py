@@ -1,23 +1,37 @@
 """From what the user asked for to the run that will be carried out."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from segtool.config.file import Tables, merged, parse_config, read_overrides, read_tables
+from segtool.config.sections import Config
+from segtool.data.dataset import Dataset
+from segtool.data.find import find_named
 from segtool.errors import SegtoolError, UsageError
-from segtool.model.config import Config
-from segtool.model.config_file import load_config
-from segtool.training.dataset import Dataset
-from segtool.training.run_folder import Run
-from segtool.training.self_supervision import noise_at_the_ends
+from segtool.model.network import Network
+from segtool.storage.model_file import load
+from segtool.storage.run_folder import Run
+from segtool.tasks import suited, task_of, usual_preset
 
 DEFAULT_MINUTES = 5.0
+# What one changes after running out of memory or diverging. No tensor's shape depends on them.
+_ADJUSTABLE = "batch", "crop", "learning_rate"
+_FITTED = {
+    "model": {"outputs", "clamp_input"},
+    "train": {"input_bits", "target_bits"},
+    "noise": {"clipped"},
+    "input": True,
+    "output": True,
+}
 
 
 @dataclass(frozen=True)
 class Request:
     """What is None takes its default, or on `resume` the checkpoint's value."""
 
-    folder: Path
+    paths: tuple[Path, ...]
     out: Path
     config: str | None = None
     overrides: tuple[str, ...] = ()
@@ -27,30 +41,51 @@ class Request:
     seed: int | None = None
     resume: bool = False
     timings: bool = False
+    init: Path | Network | None = None
 
-    def read_config(self) -> Config:
-        return load_config(
-            self.config or ("denoise" if self.targets else "default"), self.overrides
-        )
+    def check(self) -> None:
+        """What can fail before anything is written."""
+        if self.steps is not None and self.minutes is not None:
+            raise UsageError("give --minutes or --steps, not both")
+        if any(
+            budget is not None and not 0 < budget < math.inf
+            for budget in (self.steps, self.minutes)
+        ):
+            raise UsageError("the minutes or steps must be above 0")
+        if not self.resume:
+            self._new_config()
+        find_named(self.paths, lambda message: None)
+
+    @cached_property
+    def start(self) -> Network | None:
+        """The model to fine-tune."""
+        return load(self.init) if isinstance(self.init, Path) else self.init
 
     def new_run(self, dataset: Dataset) -> Run:
-        minutes = None if self.steps else self.minutes or DEFAULT_MINUTES
-        targets = self.targets and self.targets.resolve()
-        config = self._fitted_config(dataset, targets is not None)
-        seed = self.seed or 0
-        return Run(config=config, seed=seed, steps=self.steps, minutes=minutes, targets=targets)
+        return Run(
+            config=task_of(self._new_config()).fitted(dataset),
+            seed=self.seed or 0,
+            steps=self.steps,
+            minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
+            targets=self.targets and self.targets.resolve(),
+            fine_tuning=self.init is not None,
+        )
 
-    def resumed_run(self, run: Run, dataset: Dataset) -> Run:
-        """A new budget counts from the start of the run. Nothing else may change."""
-        paired = run.targets is not None
+    def resumed_run(self, run: Run) -> Run:
+        """A new budget counts from the start of the run."""
         if self.seed not in (None, run.seed):
             raise SegtoolError(f"{self.out} was started with --seed {run.seed}: resume with that")
-        if (self.targets and not paired) or (
-            (self.config or self.overrides) and self._fitted_config(dataset, paired) != run.config
-        ):
+        stored, changes = run.config.model_dump(), read_overrides(self.overrides)
+        tables = read_tables(self.config) if self.config else {}
+        if run.fine_tuning:
+            tables.pop("model", None)
+        asked = parse_config(merged(merged(stored, tables), changes), self.config or "--set")
+        adjusted = {k: v for k, v in changes.get("train", {}).items() if k in _ADJUSTABLE}
+        run.config = run.config.changed("train", **adjusted)
+        if suited(asked, bool(self.targets or run.targets)).model_dump() != run.config.model_dump():
             raise SegtoolError(
-                f"{self.out} was started with another config: resume without --config, --set "
-                "and --targets"
+                f"{self.out} was started with another config, and only train."
+                f"{', train.'.join(_ADJUSTABLE)} can be --set on resuming: leave out the rest"
             )
         if self.steps or self.minutes:
             run.steps, run.minutes = self.steps, self.minutes
@@ -58,14 +93,29 @@ class Request:
             run.targets = self.targets.resolve()
         return run
 
-    def _fitted_config(self, dataset: Dataset, paired: bool) -> Config:
-        config = self.read_config()
-        chose_channels = "channels" in config.model.model_fields_set
-        if paired:
-            config = config.changed("train", task="pairs")
-        elif config.train.task == "pairs":
-            raise UsageError('train.task is "pairs", which needs --targets FOLDER')
-        if config.train.task == "self-denoise" and config.noise.clipped is None:
-            sigmas = noise_at_the_ends(dataset.sample(config.train))
-            config = config.changed("noise", clipped=sigmas)
-        return dataset.fit(config, chose_channels)
+    def _new_config(self) -> Config:
+        name, changes = (
+            self.config or usual_preset(bool(self.targets)),
+            read_overrides(self.overrides),
+        )
+        if self.start is None:
+            return suited(
+                parse_config(merged(read_tables(name), changes), name), bool(self.targets)
+            )
+        own: Tables = self.start.config.model_dump(exclude=_FITTED)  # type: ignore[arg-type]
+        tables = read_tables(name) | {"model": own["model"]} if self.config else own
+        config = parse_config(merged(tables, changes), self.config or "--init")
+        fixed = own["model"].keys() - {"channels"}
+        if differing := [
+            key
+            for key in sorted(fixed)
+            if getattr(config.model, key) != getattr(self.start.config.model, key)
+        ]:
+            raise UsageError(
+                f"--init keeps its model's network, so model.{differing[0]} cannot change"
+            )
+        return suited(config, bool(self.targets))
+
+
+def usual_folder(path: Path) -> Path:
+    return Path("runs", path.resolve().name if path.is_dir() else path.stem)

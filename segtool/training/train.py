@@ -7,22 +7,25 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
 
+from segtool.data.batches import Batch
+from segtool.data.batches import stack as stack_samples
+from segtool.data.cache import Cache
+from segtool.data.dataset import Dataset, Source
+from segtool.data.find import Warn
 from segtool.devices import choose_device, require_memory
-from segtool.errors import UsageError
-from segtool.images.find import Warn, find_images
-from segtool.model.file import load
 from segtool.model.network import Network
-from segtool.training.batches import whole
-from segtool.training.dataset import Dataset
+from segtool.storage.model_file import load
+from segtool.storage.run_folder import CURVE_FILE, PREVIEW_FILE, Run, claim
+from segtool.tasks import task_of
+from segtool.tasks.protocol import Metric
 from segtool.training.loop import Progress, Trainer
-from segtool.training.pictures import write_curve, write_preview
-from segtool.training.pool import Pool
+from segtool.training.plots import write_curve, write_preview
 from segtool.training.request import Request
-from segtool.training.run_folder import CURVE_FILE, PREVIEW_FILE, Run, claim
 from segtool.training.team import Team, join_team, local_device
 from segtool.training.timings import StepTimer, StepTimes
 
@@ -31,11 +34,12 @@ from segtool.training.timings import StepTimer, StepTimes
 class Outcome:
     run: Path
     task: str
+    metric: Metric
     finished: bool
     steps: int
     seconds: float
     images_per_second: float
-    validation_psnr: float | None
+    validation: float | None
     training_images: int
     held_out: list[Path]
     timings: StepTimes | None
@@ -48,10 +52,7 @@ def train(
     warn: Warn = lambda message: None,
 ) -> Outcome | None:
     """Only the leading process reports, warns and gets an outcome."""
-    if request.steps and request.minutes:
-        raise UsageError("give --minutes or --steps, not both")
-    request.read_config()  # These two fail before anything is written.
-    find_images(request.folder, lambda message: None)
+    request.check()
     device = choose_device(str(local_device(device)))
     with ExitStack() as stack:
         team = stack.enter_context(join_team(device))
@@ -63,59 +64,68 @@ def train(
             trainer.fit(report, interrupted.is_set, timer)
         if not team.leads:
             return None
-        run = trainer.run
-        write_curve(request.out / CURVE_FILE, run)
-        write_preview(request.out / PREVIEW_FILE, load(request.out).to(device), trainer.held_out)
+        run, task = trainer.run, trainer.task
+        write_curve(request.out / CURVE_FILE, run, task.metric)
+        write_preview(
+            request.out / PREVIEW_FILE, load(request.out).to(device), task, [*held_out.values()]
+        )
         return Outcome(
             run=request.out,
             task=run.config.train.task,
+            metric=task.metric,
             finished=run.progress >= 1,
             steps=run.step,
             seconds=run.seconds,
             images_per_second=run.step * run.config.train.batch * team.size / run.seconds,
-            validation_psnr=run.best.validation_psnr if run.best else None,
+            validation=run.best.validation if run.best else None,
             training_images=len(dataset.sources),
-            held_out=held_out,
+            held_out=[source.path for source in held_out],
             timings=timer.summary(),
         )
 
 
 def _prepare(
     request: Request, device: torch.device, team: Team, warn: Warn, stack: ExitStack
-) -> tuple[Trainer, Dataset, list[Path]]:
-    header, tensors = b"", b""
+) -> tuple[Trainer, Dataset, dict[Source, Batch]]:
+    header, tensors = b"", {}
     with team.together():
-        if team.leads and (stored := stack.enter_context(claim(request.out, request.resume))):
-            header = Run.model_validate(stored.header).model_dump_json().encode()
-            tensors = to_bytes(stored.tensors)
-    header, tensors = team.share(header), team.share(tensors)
+        if team.leads and (saved := stack.enter_context(claim(request.out, request.resume))):
+            header, tensors = saved.run.model_dump_json().encode(), saved.tensors
+    if (header := team.share(header)) and team.size > 1:
+        tensors = from_bytes(team.share(to_bytes(tensors)))
 
     with team.together():
         if header:
-            run = Run.model_validate_json(header)
-            dataset = Dataset(request.folder, request.targets or run.targets, run.seed, warn)
-            run = request.resumed_run(run, dataset)
+            run = request.resumed_run(Run.model_validate_json(header))
+            dataset = Dataset(request.paths, run.targets, run.seed, warn)
         else:
-            dataset = Dataset(request.folder, request.targets, request.seed or 0, warn)
+            dataset = Dataset(request.paths, request.targets, request.seed or 0, warn)
             run = request.new_run(dataset)
-        config, crop = run.config, run.config.train.crop
+        config, crop, task = run.config, run.config.train.crop, task_of(run.config)
         needed = config.model.memory(config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
-        held = dataset.hold_out(config.train)
-        pool = Pool(dataset, config, run.seed, run.pool, device, repeatable=run.steps is not None)
-        stack.enter_context(closing(pool))
+        held = dataset.hold_out(config.train.validation, task.example)
+        repeatable = run.steps is not None
+        cache = Cache(dataset, task.example, config, run.seed, run.cache, device, repeatable)
+        stack.enter_context(closing(cache))
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(run.seed)
-        model = Network(config).to(device)
-    batches = [whole(example, config, number) for number, (_, example) in enumerate(held)]
-    trainer = stack.enter_context(closing(Trainer(run, request.out, model, pool, batches, team)))
+        model = Network(config)
+    if request.start and not header:
+        model.adopt(request.start)
+    held_out = {  # With the same noise every time.
+        source: stack_samples([task.sample(example, np.random.default_rng(number))])
+        for number, (source, example) in enumerate(held)
+    }
+    trainer = Trainer(run, request.out, model.to(device), cache, [*held_out.values()], team)
+    stack.enter_context(closing(trainer))
     with team.together():
         if header:
-            trainer.restore(from_bytes(tensors), dataset.fingerprint != run.pictures)
+            trainer.restore(tensors, dataset.fingerprint != run.pictures)
         run.pictures = dataset.fingerprint
         trainer.checkpoint()
-    return trainer, dataset, [source.path for source, _ in held]
+    return trainer, dataset, held_out
 
 
 @contextmanager

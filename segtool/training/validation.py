@@ -1,18 +1,17 @@
-"""Scoring the model in training on the pictures that it has not seen."""
+"""Making the model in training ready to be scored."""
 
-from collections.abc import Iterable
-from statistics import fmean
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 
-from segtool.images.metrics import psnr
+from segtool.data.batches import Batch
 from segtool.model.network import Network
-from segtool.training.batches import Batch
-from segtool.training.loss import squared_error
+from segtool.tasks.protocol import Task
 
 
 @torch.no_grad()
-def settle_batch_norm(model: Network, batches: Iterable[Batch]) -> None:
+def settle_batch_norm(model: Network, task: Task, batches: Iterable[Batch]) -> None:
     """Measure BatchNorm's statistics afresh. Running averages lag far behind in a short run."""
     norms = [block.norm for block in model.blocks() if block.norm is not None]
     if not norms:
@@ -22,15 +21,16 @@ def settle_batch_norm(model: Network, batches: Iterable[Batch]) -> None:
         norm.reset_running_stats()
         norm.momentum = None
     for batch in batches:
-        squared_error(model, batch.to(model.device))
+        task.loss(model, model, batch.to(model.device), 0)
     for norm in norms:
         norm.momentum = momentum
 
 
-@torch.no_grad()
-def validate(model: Network, batches: list[Batch]) -> float:
-    """Mean PSNR. For self-denoise it is against noisy neighbours: low, but it ranks models."""
-    model.eval()
-    sums = [squared_error(model, batch.to(model.device)) for batch in batches]
-    model.train()
-    return fmean(psnr(float(total / count.clamp(min=1))) for total, count in sums)
+@contextmanager
+def evaluating(model: Network) -> Iterator[Network]:
+    was_training = model.training
+    try:
+        with torch.no_grad():
+            yield model.eval()
+    finally:
+        model.train(was_training)

@@ -6,8 +6,9 @@ from pictures import random_model
 from torch import nn
 
 from segtool import profile_layers
-from segtool.bench.baseline import compare_profiles
+from segtool.bench.baseline import compare_profiles, require_no_slower
 from segtool.bench.profile import Profile, Row, Times
+from segtool.errors import SegtoolError
 
 
 class FakeClock:
@@ -79,7 +80,7 @@ def test_in_place_layers_repeated_layers_and_skips_get_their_own_time():
         ("(between layers)", 32, 0, 0),
     ]
     assert (result.total.forward_ms, result.total.backward_ms) == (72, 400)
-    assert sum(row.share for row in result.layers) == pytest.approx(1)
+    assert result.layers[1].share == pytest.approx(44 / 472)
 
 
 def test_flops_bytes_and_kept_memory_of_stock_layers_and_the_model_is_untouched():
@@ -122,6 +123,38 @@ def test_torchvision_models(name, rows):
     )
 
 
+class Unsteady(Costly):
+    """Takes each of `times` in turn."""
+
+    def __init__(self, times):
+        super().__init__(0, 0)
+        self.times, self.calls = times, 0
+
+    def forward(self, x):
+        FakeClock.time += self.times[self.calls % len(self.times)]
+        self.calls += 1
+        return super().forward(x)
+
+
+def test_the_gate_sees_a_slowdown_through_any_spread():
+    def measure(times):
+        return lambda _: profile(Unsteady(times), torch.ones(3), clock=FakeClock()).totals_ms
+
+    require_no_slower(10, 10, measure([10.5]))
+    with pytest.raises(SegtoolError, match="20% slower"):
+        require_no_slower(10, 10, measure([12]))
+    with pytest.raises(SegtoolError, match="slower"):
+        require_no_slower(10, 10, measure([1e4, 1e5, 1e7]))
+
+
+def test_a_gate_in_doubt_measures_longer_and_then_says_so():
+    rounds = [[5, 50, 5], [5] * 6, [50] * 99]
+    require_no_slower(10, 10, lambda _: rounds.pop(0) * 2)
+    assert len(rounds) == 1
+    with pytest.raises(SegtoolError, match=r"cannot tell.* 32 samples"):
+        require_no_slower(10, 10, lambda _: [5, 50] * 4)
+
+
 def test_only_changes_beyond_the_noise_count():
     def made(times, device="a"):
         rows = [
@@ -135,5 +168,4 @@ def test_only_changes_beyond_the_noise_count():
     after = made({"steady": (10.3, 0.1), "noisy": (14, 3), "slower": (12, 0.1)}, "b")
     comparison = compare_profiles(before, after)
     assert [name for name, change in comparison.layers.items() if change.beyond_noise] == ["slower"]
-    assert comparison.slower_than(20) and not comparison.slower_than(22)
     assert "device was a" in comparison.warnings[0] and "gone" in comparison.warnings[1]

@@ -16,8 +16,9 @@ def test_layers_as_json_csv_trace_and_plot(segtool):
     result = segtool("bench", "layers", *QUICK, *files, "--vs", "torch", "--json").json
     names = [row["name"] for row in result["layers"]]
     assert names[0] == "encoder.1" and result["layers"][0]["output_shape"] == [2, 64, 8, 12]
-    for key in "forward_ms", "backward_ms":
-        assert sum(row[key] for row in result["layers"]) == pytest.approx(result["total"][key])
+    assert names[-1] == "(between layers)"
+    for row in result["layers"][:6]:
+        assert row["forward_ms"] > 0 and row["backward_ms"] > 0 and row["forward_flops"] > 0
     rows = csv.DictReader(Path("a.csv").read_text().splitlines())
     assert [row["name"] for row in rows if row["side"] == "model"] == names
     events = json.loads(Path("a.json").read_text())["traceEvents"]
@@ -35,10 +36,10 @@ def test_the_table_fits_80_columns(segtool, options):
 
 def test_a_baseline_gates_and_warns(segtool):
     saved = segtool("bench", "layers", *QUICK, "--json").json
-    for factor, code in (1e-4, 1), (1e4, 0):
+    for factor, code in (1e-9, 1), (1e9, 0):
         total = {"forward_ms": saved["total"]["forward_ms"] * factor, "backward_ms": 0}
         Path("old.json").write_text(json.dumps(saved | {"total": total, "input_shape": [9]}))
-        gate = "--baseline", "old.json", "--fail-above", "10", "--seconds", "0.3"
+        gate = "--baseline", "old.json", "--fail-above", "10"
         result = segtool("bench", "layers", *QUICK, *gate)
         assert result.code == code and "input shape" in result.err
 

@@ -11,7 +11,8 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from segtool.cli.process import explain
-from segtool.model import file
+from segtool.inference import reconstruct
+from segtool.storage import model_file as file
 
 
 def names(folder):
@@ -89,14 +90,68 @@ def test_an_output_needs_force_and_an_input_is_never_replaced(segtool, model_fil
     before = source.read_bytes()
     Path("link.png").symlink_to(source)
     command = "reconstruct", source, "--model", model_file, "--out"
-    for out in source, "link.png", "in":
+    for out in source, "link.png", "in", "new/../in", "new/../in/a.png", "in/new/..":
         assert segtool(*command, out, "--force").fails_with("never replaced")
     assert segtool(*command, save(Path("b.png"))).fails_with("--force")
     assert segtool(*command, "b.png", "--force").code == 0
     assert segtool("encode", source, "--model", "run", "--out", model_file, "--force").fails_with(
         "never"
     )
-    assert source.read_bytes() == before
+    assert source.read_bytes() == before and not Path("new").exists()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "checkpoint.safetensors", "metrics.json"])
+def test_no_command_replaces_a_part_of_a_run(segtool, photos, run, name):
+    path = run(photos).run / name
+    before, common = path.read_bytes(), ("--model", "run", "--force")
+    for out in path, f"new/../run/{name}":
+        assert segtool("encode", photos / "0.png", *common, "--out", out).fails_with("never")
+        assert segtool("bench", "layers", *common, "--trace", out).fails_with("never")
+    assert path.read_bytes() == before
+    assert segtool("bench", "layers", "--csv", "a", "--trace", "./a").fails_with("two outputs")
+
+
+def test_an_interrupted_folder_job_carries_on(segtool, photos, model_file, monkeypatch):
+    command = "reconstruct", photos, "--model", model_file, "--out", "out", "--json", "--compare"
+    work, done = reconstruct.reconstruct, []
+
+    def interrupted(predictor, job, *rest):
+        result = work(predictor, job, *rest)
+        done.append(job.source.name)
+        if len(done) == 2:  # Its files are written, but not yet recorded.
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(reconstruct, "reconstruct", interrupted)
+    assert segtool(*command).code != 0
+    file.save(random_model("bottleneck"), "other")
+    assert segtool(*command, "--model", "other").fails_with("--force")
+    carried_on = segtool(*command).json["images"]
+    assert done == ["0.png", "1.png", "1.png", "2.png", "3.png"]
+    assert segtool(*command).fails_with("--force"), "a finished job is not carried on"
+    again = segtool(*command, "--force").json["images"]
+    assert [r["psnr"] for r in carried_on] == [r["psnr"] for r in again]
+
+
+def test_carrying_on_spares_a_result_that_was_edited(segtool, photos, model_file):
+    (photos / "bad.png").write_text("no")
+    command = "reconstruct", photos, "--model", model_file, "--out", "out"
+    assert segtool(*command).code == 1
+    save(Path("out/0.png"), photo(5, 5))
+    assert segtool(*command).fails_with("0.png exists")
+
+
+def test_format_and_quality(segtool, photos, model_file):
+    command = "reconstruct", photos, "--model", model_file, "--out"
+    for quality in 10, 90:
+        assert segtool(*command, quality, "--format", ".JPG", "--quality", quality).code == 0
+    assert Image.open("10/0.jpg").format == "JPEG"
+    assert Path("10/0.jpg").stat().st_size < Path("90/0.jpg").stat().st_size
+    assert segtool(*command, "a", "--quality", 50).fails_with("add --format", 2)
+    assert segtool(*command, "a", "--format", "doc").fails_with("the choices are", 2)
+    single = "reconstruct", photos / "0.png", "--model", model_file, "--format", "jpeg", "--out"
+    assert segtool(*single, "a.png").fails_with("contradicts", 2)
+    assert segtool(*single, "a.jpg").code == 0 and not Path("a").exists()
 
 
 def test_evaluate_encode_decode_export_and_info(segtool, photos, model_file):
@@ -120,9 +175,11 @@ def test_evaluate_encode_decode_export_and_info(segtool, photos, model_file):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("train nowhere", "nowhere: no such folder"),
+        ("train nowhere", "nowhere: no such file or folder"),
         ("train empty", "no images here"),
         ("train photos --config nothing", "not a file or a preset"),
+        ("train photos --set train.task=paint", "the choices are reconstruct,"),
+        ("train photos --init text.png", "damaged"),
         ("train photos --device abacus", "unknown device"),
         ("train photos --out text.png/run", "cannot write"),
         ("reconstruct nowhere.png --model run --out a.png", "no such file"),

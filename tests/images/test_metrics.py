@@ -1,11 +1,17 @@
 import numpy as np
 import pytest
-from pictures import SAMPLES, photo
+from pictures import SAMPLES, photo, read
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from segtool.images.metrics import compare
+from segtool.images.levels import Range
+from segtool.images.metrics import Tally
 from segtool.images.picture import Picture
-from segtool.images.read import read_picture
+
+
+def compare(picture, truth, white=255):
+    tally = Tally()
+    tally.add(picture, truth, Range(0, white), Range(0, white))
+    return tally.quality
 
 
 def noisy(pixels, sigma, white=255):
@@ -17,11 +23,10 @@ def noisy(pixels, sigma, white=255):
 @pytest.mark.parametrize("size", [(7, 7), (260, 300), (400, 512)])
 @pytest.mark.parametrize("white", [255, 4095, 65535])
 def test_metrics_agree_with_scikit_image(name, size, white):
-    truth = read_picture(SAMPLES / name).pixels[: size[0], : size[1]] * (white / 255)
+    truth = read(SAMPLES / name).pixels[: size[0], : size[1]] * (white / 255)
     truth = truth.astype(np.uint8 if white == 255 else np.uint16)
-    truth[0, 0] = white
     result = noisy(truth, white / 50, white)
-    quality = compare(Picture(result), Picture(truth))
+    quality = compare(Picture(result), Picture(truth), white)
     psnr = peak_signal_noise_ratio(truth, result, data_range=white)
     ssim = structural_similarity(truth, result, data_range=white, channel_axis=2)
     assert quality == pytest.approx((psnr, ssim), abs=2e-5)
@@ -35,6 +40,16 @@ def test_hidden_pixels_do_not_count():
     assert quality.psnr == pytest.approx(peak_signal_noise_ratio(truth[20:], result[20:]))
     result[:20] = 0
     assert compare(Picture(result, alpha), Picture(truth, alpha)) == quality
+
+
+def test_no_data_counts_in_nothing_and_a_stack_is_scored_as_one():
+    truth, tally = photo().astype(np.float32), Tally()
+    results = truth + 1, truth + 7
+    truth[:9] = results[0][:9] = results[1][:9] = np.nan
+    for result in results:
+        tally.add(Picture(result), Picture(truth), Range(0, 255), Range(0, 255))
+    assert tally.quality.psnr == pytest.approx(20 * np.log10(255 / 5), abs=1e-3)
+    assert 0.9 < tally.quality.ssim < 1
 
 
 def test_a_perfect_single_pixel_has_finite_scores():

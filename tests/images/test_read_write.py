@@ -5,13 +5,14 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from pictures import photo, save
+from pictures import copy, photo, read, save
 from PIL import Image, ImageCms, ImageOps
+from PIL.ExifTags import IFD, Base
 
 from segtool.errors import SegtoolError
-from segtool.images import read
+from segtool.images import photo as photo_formats
 from segtool.images.picture import Picture
-from segtool.images.read import read_header, read_picture
+from segtool.images.read import ImageFile
 from segtool.images.write import write_picture
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -32,8 +33,8 @@ def test_orientation_is_applied(tmp_path, orientation, suffix):
     else:
         save(path, exif=exif, **({} if suffix == "tif" else {"quality": 100}))
     upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "plain.png")))
-    assert np.abs(read_picture(path).pixels - upright.astype(float)).mean() < 3
-    assert read_header(path).size == upright.shape[:2]
+    assert np.abs(read(path).pixels - upright.astype(float)).mean() < 3
+    assert ImageFile(path).series[0].size == upright.shape[:2]
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,10 @@ def test_orientation_is_applied(tmp_path, orientation, suffix):
         ("a.png", "1", "L"),
         ("a.tif", "1", "L"),
         ("a.gif", "P", "RGB"),
+        ("a.gif", "L", "L"),
+        ("a.tif", "P", "RGB"),
+        ("a.tif", "YCbCr", "RGB"),
+        ("a.tif", "LAB", "RGB"),
         ("a.bmp", "RGB", "RGB"),
         ("a.jpg", "L", "L"),
         ("a.jpg", "CMYK", "RGB"),
@@ -53,11 +58,11 @@ def test_orientation_is_applied(tmp_path, orientation, suffix):
 def test_modes_and_formats(tmp_path, name, mode, shown):
     image = Image.fromarray(photo()).convert(mode)
     image.save(tmp_path / name, progressive=True)
-    picture = read_picture(tmp_path / name)
+    picture = read(tmp_path / name)
     expected = np.atleast_3d(image.convert(shown))
     assert picture.pixels.shape == expected.shape
     assert np.abs(picture.pixels - expected.astype(float)).mean() < 5
-    assert read_header(tmp_path / name).grey == (shown == "L")
+    assert ImageFile(tmp_path / name).series[0].colour == (shown == "RGB")
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -66,67 +71,111 @@ def test_modes_and_formats(tmp_path, name, mode, shown):
 @pytest.mark.parametrize("has_alpha", [False, True])
 def test_lossless_formats_keep_everything(tmp_path, suffix, dtype, channels, has_alpha):
     alpha = random_pixels(1, dtype)[::-1, :, 0] if has_alpha else None
-    picture, path = Picture(random_pixels(channels, dtype), alpha, PROFILE), tmp_path / f"a{suffix}"
+    picture, path = Picture(random_pixels(channels, dtype), alpha), tmp_path / f"a{suffix}"
     write_picture(path, picture)
-    back = read_picture(path)
-    np.testing.assert_array_equal(back.with_alpha(), picture.with_alpha(), strict=True)
-    assert back.profile == PROFILE
-    assert read_header(path).grey == (channels == 1)
+    back = read(path)
+    np.testing.assert_array_equal(back.pixels, picture.pixels, strict=True)
+    np.testing.assert_array_equal(back.alpha, alpha, strict=True)
     assert [file.name for file in tmp_path.iterdir()] == [path.name]
+
+
+@pytest.mark.parametrize("source", ["jpg", "png", "tif", "webp", "avif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "avif"])
+def test_profile_exif_and_resolution_survive_less_orientation_and_thumbnail(
+    tmp_path, source, suffix
+):
+    exif = Image.Exif()
+    exif.update({Base.Make: "Acme", Base.Orientation: 6, 282: 300, 283: 150, 296: 2})
+    exif[IFD.Exif] = {Base.ExposureTime: 0.25, Base.ExifImageWidth: 48, Base.MakerNote: b"secret"}
+    exif[IFD.GPSInfo] = {1: "N"}
+    path = save(tmp_path / f"a.{source}", exif=exif.tobytes(), dpi=(300, 150), icc_profile=PROFILE)
+    with Image.open(copy(path, tmp_path / f"b.{suffix}")) as image:
+        tags = image.getexif()
+        assert (image.size, image.info["icc_profile"]) == ((40, 48), PROFILE)
+        assert (tags[Base.Make], tags.get(Base.Orientation, 1)) == ("Acme", 1)
+        assert tags.get_ifd(IFD.Exif) == exif[IFD.Exif] | {Base.ExifImageWidth: 40}
+        assert tags.get_ifd(IFD.GPSInfo) == {1: "N"}
+        dpi = image.info.get("dpi") or (tags[282], tags[283])
+        assert [*map(float, dpi)] == pytest.approx([150, 300], abs=0.02)
+
+
+def test_the_old_thumbnail_is_left_behind(tmp_path):
+    thumbnail = b"\xff\xd8 the uncropped picture"
+    first = struct.pack("<H HHI4s I", 1, Base.Make, 2, 4, b"Acm", 26)
+    second = struct.pack("<H HHII HHII I", 2, 513, 4, 1, 56, 514, 4, 1, len(thumbnail), 0)
+    path = save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + first + second + thumbnail)
+    assert Image.open(path).getexif().get_ifd(IFD.IFD1)
+    written = copy(path, tmp_path / "b.jpg").read_bytes()
+    assert b"Acm" in written and thumbnail not in written
+
+
+def test_quality_is_for_lossy_formats(tmp_path):
+    source = save(tmp_path / "a.png")
+    for suffix in "jpg", "webp", "avif":
+        low, high = (copy(source, tmp_path / f"{q}.{suffix}", q).stat().st_size for q in (20, 95))
+        assert low < high
+    with pytest.raises(SegtoolError, match="not png"):
+        copy(source, tmp_path / "b.png", 50)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".webp", ".avif", ".bmp", ".gif"])
 def test_12_bit_data_is_not_black_in_an_8_bit_format(tmp_path, suffix):
     pixels = photo().astype(np.uint16) * 16
+    pixels[:4, :4], pixels[9, 9] = np.arange(4000, 4048).reshape(4, 4, 3), 65535
     write_picture(tmp_path / f"a{suffix}", Picture(pixels, np.full((40, 48), 65535, np.uint16)))
-    assert np.abs(read_picture(tmp_path / f"a{suffix}").pixels - photo().astype(float)).mean() < 4
+    assert np.abs(read(tmp_path / f"a{suffix}").pixels - (pixels / 16).clip(0, 255)).mean() < 4
+
+
+def png_with(path, name, content, damage=0):
+    data, checksum = imagecodecs.png_encode(photo()), zlib.crc32(name + content) ^ damage
+    chunk = len(content).to_bytes(4) + name + content + checksum.to_bytes(4)
+    path.write_bytes(data[:33] + chunk + data[33:])
+    return path
 
 
 def test_png_gamma_is_carried(tmp_path):
-    write_picture(tmp_path / "a.png", Picture(photo(), png_colour={"gAMA": (100_000).to_bytes(4)}))
-    write_picture(tmp_path / "b.png", read_picture(tmp_path / "a.png"))
-    assert Image.open(tmp_path / "b.png").info["gamma"] == 1
+    source = png_with(tmp_path / "a.png", b"gAMA", (100_000).to_bytes(4))
+    assert Image.open(copy(source, tmp_path / "b.png")).info["gamma"] == 1
 
 
-@pytest.mark.parametrize(
-    "options", [{"byteorder": ">"}, {"planarconfig": "separate"}, {"compression": "lzw"}]
-)
-def test_deep_tiff_layouts(tmp_path, options):
-    pixels = random_pixels(3, np.uint16)
-    stored = np.moveaxis(pixels, 2, 0) if "planarconfig" in options else pixels
-    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", **options)
-    np.testing.assert_array_equal(read_picture(tmp_path / "a.tif").pixels, pixels, strict=True)
+def test_what_a_viewer_opens_is_read(tmp_path):
+    jpeg = save(tmp_path / "a.jpg")
+    whole = read(jpeg).pixels
+    jpeg.write_bytes(jpeg.read_bytes()[:-2])
+    np.testing.assert_array_equal(read(jpeg).pixels, whole)
+    for chunk in (b"zTXt", b"a\0\0" + zlib.compress(bytes(2 << 20))), (b"tEXt", b"a\0b", 1):
+        np.testing.assert_array_equal(read(png_with(tmp_path / "a.png", *chunk)).pixels, photo())
 
 
-def test_a_tiff_in_which_zero_is_white(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((2, 2), np.uint16), photometric="miniswhite")
-    assert read_picture(tmp_path / "a.tif").pixels.min() == 65535
+@pytest.mark.parametrize("name", ["a.png", "a.gif", "a.bmp"])
+def test_a_grey_palette_stays_grey(tmp_path, name):
+    image = Image.fromarray(photo()[..., 0]).convert("RGB").quantize(16)
+    image.save(tmp_path / name)
+    np.testing.assert_array_equal(read(tmp_path / name).pixels, np.atleast_3d(image.convert("L")))
 
 
-def test_colours_hidden_under_alpha_are_gone(tmp_path):
+def test_hidden_values_are_continued_from_their_surroundings(tmp_path):
     pixels = np.dstack([photo(), np.full((40, 48), 255, np.uint8)])
-    pixels[:20, :, 3] = 0
-    first = read_picture(save(tmp_path / "a.png", pixels))
-    pixels[:20, :, :3] = 255
-    second = read_picture(save(tmp_path / "b.png", pixels))
-    np.testing.assert_array_equal(first.with_alpha(), second.with_alpha())
-    np.testing.assert_array_equal(first.with_alpha()[20:], pixels[20:])
+    pixels[:21, :, 3] = 0
+    first = read(save(tmp_path / "a.png", pixels)).filled()
+    pixels[:21, :, :3] = 255
+    np.testing.assert_array_equal(read(save(tmp_path / "b.png", pixels)).filled(), first)
+    np.testing.assert_array_equal(first[21:], photo()[21:])
+    assert np.abs(first[20] - first[21].astype(float)).mean() < 6
 
 
 def test_a_transparent_palette_entry_becomes_alpha(tmp_path):
     image = Image.fromarray(photo()).quantize(4)
     for name in "a.png", "a.gif":
         image.save(tmp_path / name, transparency=2)
-        np.testing.assert_array_equal(
-            read_picture(tmp_path / name).alpha == 0, np.asarray(image) == 2
-        )
+        np.testing.assert_array_equal(read(tmp_path / name).alpha == 0, np.asarray(image) == 2)
 
 
-@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp", "a.tif"])
-def test_several_frames_are_refused(tmp_path, name):
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp"])
+def test_animations_are_refused(tmp_path, name):
     save(tmp_path / name, save_all=True, append_images=[Image.fromarray(photo(place=1))])
-    with pytest.raises(SegtoolError, match="holds 2 frames"):
-        read_picture(tmp_path / name)
+    with pytest.raises(SegtoolError, match="animation of 2 frames"):
+        read(tmp_path / name)
 
 
 def test_a_thumbnail_is_not_a_frame(tmp_path):
@@ -134,9 +183,7 @@ def test_a_thumbnail_is_not_a_frame(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(photo())
         tiff.write(photo(8, 8), subfiletype=1)
-    assert (
-        read_picture(tmp_path / "a.jpg").size == read_picture(tmp_path / "a.tif").size == (40, 48)
-    )
+    assert read(tmp_path / "a.jpg").size == read(tmp_path / "a.tif").size == (40, 48)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -147,7 +194,7 @@ def test_the_pixel_limit_is_judged_from_the_header(tmp_path, side):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     (tmp_path / "a.png").write_bytes(data)
     with pytest.raises(SegtoolError, match="limit of 500,000,000 pixels"):
-        read_picture(tmp_path / "a.png")
+        read(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp", "gif"])
@@ -157,19 +204,14 @@ def test_a_cut_off_file_is_named(tmp_path, suffix):
     for length in 0, 10, len(whole) // 2:
         path.write_bytes(whole[:length])
         with pytest.raises(SegtoolError, match=f"a.{suffix}: (damaged|not an image)"):
-            read_picture(path)
-
-
-def test_float_tiff_is_refused_by_name(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((4, 4), np.float32))
-    with pytest.raises(SegtoolError, match="float32"):
-        read_picture(tmp_path / "a.tif")
+            read(path)
 
 
 def test_heic_is_read_with_its_extra_and_names_it_without(tmp_path, monkeypatch):
     pytest.importorskip("pillow_heif")
-    path = save(tmp_path / "a.HEIC", quality=95)
-    assert np.abs(read_picture(path).pixels - photo().astype(float)).mean() < 4
-    monkeypatch.setattr(read, "_FORMATS", ["PNG"])
+    views = {"save_all": True, "append_images": [Image.fromarray(photo())], "primary_index": 1}
+    path = save(tmp_path / "a.HEIC", photo(place=3), quality=95, **views)
+    assert np.abs(read(path).pixels - photo().astype(float)).mean() < 4
+    monkeypatch.setattr(photo_formats, "_FORMATS", ["PNG"])
     with pytest.raises(SegtoolError, match=r"segtool\[heic\]"):
-        read_picture(path)
+        read(path)

@@ -5,7 +5,7 @@ from torch.utils.checkpoint import checkpoint
 
 from segtool import build_model, ops
 from segtool.bench.costs import saved_for_backward
-from segtool.model.config_file import load_config, preset_names
+from segtool.config.file import load_config, preset_names
 
 SMALL_SEGNET = "segnet", "model.encoder=[[8, 8], [24, 24]]", "model.decoder=[[24, 8], [8]]"
 VARIANTS = [
@@ -98,6 +98,14 @@ def test_activation_checkpointing_gives_the_same_gradients():
     model, x = random_model(*SMALL_SEGNET).train(), torch.rand(2, 3, 9, 9)
     outputs = model(x), checkpoint(model, x, use_reentrant=False)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), model.parameters()) for y in outputs))
+
+
+def test_a_network_with_other_channels_adopts_weights_and_sees_grey_alike():
+    colour, grey = random_model(), random_model("default", "model.channels=1", "model.outputs=2")
+    grey.adopt(colour)
+    x = torch.rand(1, 1, 16, 16)
+    expected = colour(x.expand(-1, 3, -1, -1)).mean(1, keepdim=True).expand(-1, 2, -1, -1)
+    torch.testing.assert_close(grey(x), expected)
 
 
 def test_a_latent_from_elsewhere_gets_a_gradient_at_its_zeros():

@@ -11,9 +11,9 @@ onnxruntime = pytest.importorskip("onnxruntime")
     [
         ("default",),
         ("segnet-basic",),
-        ("bottleneck",),
+        ("bottleneck", "model.channels=5", "model.outputs=2"),
         ("denoise", "model.channels=1"),
-        ("self-denoise", "model.batch_norm=true"),
+        ("self-denoise", "model.batch_norm=true", "model.clamp_input=true"),
     ],
     ids=" ".join,
 )

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 from pictures import random_model
-
-from segtool import ops
 from segtool.training.batches import Batch
 from segtool.training.loss import squared_error
+
+from segtool import ops
 from segtool.training.optimizer import Optimizer
 
 pytest.importorskip("triton")

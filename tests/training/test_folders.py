@@ -4,14 +4,10 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from pictures import TINY, photo, photo_folder, save
+from pictures import photo, save, save_tiff
 
 from segtool import load
 from segtool.errors import SegtoolError
-from segtool.model.config_file import load_config
-from segtool.training import batches, pool
-from segtool.training.dataset import Dataset
 
 
 def test_a_run_leaves_its_files_and_never_trains_on_them(run, photos):
@@ -37,7 +33,7 @@ def test_one_picture_and_pictures_smaller_than_the_crop(run, tmp_path, sizes, co
     for i, size in enumerate(sizes):
         save(tmp_path / "in" / f"{i}.png", photo(*size))
     outcome = run(tmp_path / "in", "model.skips=false", config=config)
-    assert outcome.finished and np.isfinite(outcome.validation_psnr)
+    assert outcome.finished and np.isfinite(outcome.validation)
 
 
 def test_damaged_files_are_named_once_and_skipped(run, photos):
@@ -75,36 +71,13 @@ def test_an_absurd_batch_is_refused_and_leaves_no_run(run, photos):
     assert run(photos).finished
 
 
-def test_a_large_folder_passes_through_a_bounded_pool(tmp_path, monkeypatch):
-    for name, value in (
-        ("CACHED_PIXELS", 0),
-        ("POOL_PIXELS", 10_000),
-        ("_FIRST_PIXELS", 1),
-        ("_PIXELS_PER_FILE", 0),
-    ):
-        monkeypatch.setattr(pool, name, value)
-    dataset, config = (
-        Dataset(photo_folder(tmp_path, 30), None, 0, pytest.fail),
-        load_config("default", TINY),
-    )
-    pictures = pool.Pool(dataset, config, 0, pool.PoolState(), torch.device("cpu"), repeatable=True)
-    assert len(pictures.examples) == 2
-    seen = set()
-    for _ in range(400):
-        pictures.advance()
-        assert len(pictures.examples) * 40 * 48 <= 10_000
-        seen |= {example.picture.pixels.tobytes() for example in pictures.examples}
-    assert len(seen) == 30
-
-
-def test_prefetching_gives_the_same_batches(photos, monkeypatch):
-    monkeypatch.setattr(batches.Batch, "to", lambda batch, device: batch)
-    config, cpu = load_config("denoise"), torch.device("cpu")
-    pictures = pool.Pool(
-        Dataset(photos, None, 0, pytest.fail), config, 0, pool.PoolState(), cpu, True
-    )
-    plain, ahead = (
-        batches.stream(pictures, config, 0, 5, range(2), d) for d in (cpu, torch.device("cuda"))
-    )
-    for _ in range(6):
-        assert torch.equal(next(plain)[0].input, next(ahead)[0].input)
+def test_one_stack_is_split_by_plane_and_mixed_files_share_a_run(run, tmp_path):
+    planes = np.stack([photo(place=i)[..., 0] for i in range(9)]).astype(np.int16)
+    stack = save_tiff(tmp_path / "in" / "stack.tif", planes, metadata={"axes": "TYX"})
+    outcome = run(stack, out="one")
+    assert (outcome.training_images, outcome.held_out) == (8, [stack])
+    save(tmp_path / "in" / "photo.jpg")
+    save_tiff(tmp_path / "in" / "bands.tif", planes / np.float32(9), metadata={"axes": "CYX"})
+    config = load(run(stack.parent).run).config
+    assert (config.model.channels, run.problems) == (3, [])
+    assert config.input.ranges.keys() == {"uint8", "int16", "float32"}

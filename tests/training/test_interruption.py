@@ -11,11 +11,12 @@ from filelock import FileLock
 from pictures import TINY_OPTIONS, photo_folder
 
 from segtool import load
+from segtool.data import cache
 from segtool.errors import SegtoolError
-from segtool.model.container import read_container
-from segtool.training import loop, pool
+from segtool.storage.container import read_container, write_container
+from segtool.storage.run_folder import CHECKPOINT
+from segtool.training import loop
 from segtool.training.optimizer import Optimizer
-from segtool.training.run_folder import CHECKPOINT
 
 
 @pytest.fixture
@@ -56,18 +57,18 @@ def test_a_signal_checkpoints_and_the_resumed_run_ends_the_same(
     )
     if streaming:
         for name, value in (
-            ("CACHED_PIXELS", 0),
-            ("POOL_PIXELS", 8000),
+            ("WHOLE_BYTES", 0),
+            ("ROLLING_BYTES", 24_000),
             ("_FIRST_PIXELS", 1),
             ("_PIXELS_PER_FILE", -1500),
         ):
-            monkeypatch.setattr(pool, name, value)
+            monkeypatch.setattr(cache, name, value)
     whole = run(folder, *settings, steps=60, out="whole")
     with monkeypatch.context() as patch:
         at_step(patch, 23, lambda _: signal.raise_signal(number))
         broken = run(folder, *settings, steps=60)
     assert (broken.finished, checkpoint(broken.run).header["step"]) == (False, 23)
-    assert (checkpoint(broken.run).header["pool"][0] > 0) == streaming
+    assert (checkpoint(broken.run).header["cache"][0] > 0) == streaming
     assert run(folder, overrides=(), steps=None, resume=True).steps == 60
     assert_same_run(whole.run, broken.run)
 
@@ -118,6 +119,68 @@ def test_a_loss_that_is_not_finite_never_replaces_the_model(run, photos, tmp_pat
     assert checkpoint(tmp_path / "run").header["step"] == 8
 
 
+@pytest.mark.usefixtures("always_validating")
+@pytest.mark.parametrize(
+    ("task", "spoil", "message"),
+    [
+        ("reconstruct", lambda parameters: parameters[-1].data.fill_(50), "diverged"),
+        ("self-denoise", lambda parameters: parameters[-1].data.fill_(-50), "diverged"),
+        ("reconstruct", lambda parameters: parameters[1].data.fill_(-50), "collapsed"),
+    ],
+)
+def test_a_run_that_diverges_or_collapses_fails_and_can_go_on_from_before(
+    run, photos, tmp_path, monkeypatch, task, spoil, message
+):
+    with monkeypatch.context() as patch, pytest.raises(SegtoolError, match=f"{message}.*--resume"):
+        at_step(patch, 9, lambda optimizer: spoil(optimizer.parameters))
+        run(photos, f"train.task={task}", steps=24)
+    assert checkpoint(tmp_path / "run").header["step"] == 8
+    assert run(photos, overrides=("train.learning_rate=0.001",), steps=24, resume=True).finished
+
+
+def test_a_run_that_has_learnt_nothing_by_its_end_fails(run, photos):
+    with pytest.raises(SegtoolError, match=r"collapsed|diverged"):
+        run(photos, "train.learning_rate=1e-9", steps=120)
+
+
+@pytest.mark.usefixtures("always_validating")
+@pytest.mark.parametrize("step", [1, 9])
+def test_a_smaller_batch_is_welcome_after_running_out_of_memory(run, photos, monkeypatch, step):
+    def fail(_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        at_step(patch, step, fail)
+        run(photos, steps=24)
+    outcome = run(photos, "train.batch=2", steps=24, resume=step > 1)
+    assert load(outcome.run).config.train.batch == 2 and outcome.finished
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"step": -1},
+        {"step": 10**400},
+        {"seed": -1},
+        {"steps": 0},
+        {"steps": None},
+        {"seconds": 0},
+        {"seconds": float("nan")},
+        {"cache": [0, 10**15, 0]},
+        {"history": [{"step": 1}]},
+        {"config": {}},
+        {"config": None},
+    ],
+    ids=lambda change: str(change)[:30],
+)
+def test_an_absurd_checkpoint_is_named(run, photos, change):
+    out = run(photos).run
+    header, tensors, _ = checkpoint(out)
+    write_container(out / "checkpoint.safetensors", CHECKPOINT, header | change, tensors)
+    with pytest.raises(SegtoolError, match=r"checkpoint\.safetensors is damaged"):
+        run(photos, overrides=(), steps=None, resume=True)
+
+
 def test_a_folder_that_is_taken_is_refused(run, photos):
     with pytest.raises(SegtoolError, match="no run to resume"):
         run(photos, resume=True)
@@ -128,7 +191,7 @@ def test_a_folder_that_is_taken_is_refused(run, photos):
     with FileLock(out / ".segtool-lock"), pytest.raises(SegtoolError, match="another process"):
         run(photos, resume=True)
     with pytest.raises(SegtoolError, match="another config"):
-        run(photos, "train.crop=8", resume=True)
+        run(photos, "model.kernel=5", resume=True)
     with pytest.raises(SegtoolError, match="--seed 0"):
         run(photos, seed=1, resume=True)
     assert (out / "model.safetensors").read_bytes() == before

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from segtool.cli import options
-from segtool.errors import SegtoolError, UsageError
+from segtool.errors import UsageError
 
 
 def layers(
@@ -47,17 +47,16 @@ def layers(
     height, width = options.parse_size(size) or (128, 128)
 
     from segtool.bench import figures, subject
-    from segtool.bench.baseline import compare_profiles, read_profile
+    from segtool.bench.baseline import compare_profiles, read_profile, require_no_slower
     from segtool.bench.layers import profile_layers
     from segtool.cli import output
     from segtool.cli.layer_table import show_layers
     from segtool.devices import choose_device
-    from segtool.files import check_outputs, require_suffix, write_file
+    from segtool.files import require_suffix, write_file
+    from segtool.storage.outputs import guard
 
     if plot:
         require_suffix(plot, ".png", ".svg", ".pdf")
-    inputs = [baseline, image, model, Path(config) if config else None]
-    check_outputs([*filter(None, (csv, trace, plot))], [*filter(None, inputs)], force)
     saved = read_profile(baseline) if baseline else None
     where = choose_device(device, threads)
     if module:
@@ -65,6 +64,8 @@ def layers(
     else:
         network = subject.choose_network(config, model)
         channels = network.config.model.channels
+    code = subject.source_of(module) if module else None
+    guard([csv, trace, plot], [baseline, image, code, Path(config) if config else None], force)
     x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
     profile = profile_layers(network.to(where).train(), x, vs_torch=bool(vs), seconds=seconds)
 
@@ -87,7 +88,10 @@ def layers(
         )
         output.line(output.machine(profile.hardware), "dim")
         show_layers(profile, detail, comparison)
-    if comparison and fail_above is not None and comparison.slower_than(fail_above):
-        raise SegtoolError(
-            f"{comparison.total.percent:.0f}% slower than {baseline}; the limit is {fail_above:g}%"
-        )
+    if saved and fail_above is not None:
+
+        def measure(number: int) -> list[float]:
+            longer = profile_layers(network, x, seconds=seconds * 2**number) if number else profile
+            return longer.totals_ms
+
+        require_no_slower(saved.total.ms, fail_above, measure)

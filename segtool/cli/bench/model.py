@@ -37,9 +37,8 @@ def model(
 
     from segtool.bench.model import bench_inference, bench_training
     from segtool.bench.subject import choose_network, make_input
-    from segtool.bench.timing import hardware
     from segtool.cli import output
-    from segtool.devices import choose_device
+    from segtool.devices import choose_device, hardware
 
     where = choose_device(device, threads)
     network = choose_network(config, model).to(where)

@@ -34,9 +34,8 @@ def ops(
     import torch
 
     from segtool.bench.ops import SHAPES, bench_ops
-    from segtool.bench.timing import hardware
     from segtool.cli import output
-    from segtool.devices import choose_device
+    from segtool.devices import choose_device, hardware
 
     where = choose_device(device, threads)
     shapes = SHAPES["cpu" if where.type == "cpu" else "gpu"]

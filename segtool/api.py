@@ -1,0 +1,77 @@
+"""The command line's jobs as Python functions."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from segtool.devices import choose_device
+from segtool.images.array import ArrayReader
+from segtool.images.read import ImageFile
+from segtool.inference.predictor import Predictor
+from segtool.model.network import Network
+from segtool.storage.model_file import load
+from segtool.training import train as training
+from segtool.training.request import Request, usual_folder
+from segtool.training.validation import evaluating
+
+Place = str | os.PathLike[str]
+
+
+def train(
+    paths: Place | Sequence[Place],
+    out: Place | None = None,
+    *,
+    config: Place | None = None,
+    overrides: Mapping[str, object] | None = None,
+    targets: Place | None = None,
+    init: Place | Network | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    device: str | None = None,
+) -> Network:
+    """As `segtool train`. Gives the best model, as `load` would, and warns of each skipped file."""
+    sources = tuple(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    request = Request(
+        sources,
+        Path(out) if out else usual_folder(sources[0]),
+        config=None if config is None else str(config),
+        overrides=tuple(f"{key}={_toml(value)}" for key, value in (overrides or {}).items()),
+        targets=None if targets is None else Path(targets),
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        resume=resume,
+        init=init if init is None or isinstance(init, Network) else Path(init),
+    )
+    outcome = training.train(request, choose_device(device), warn=warnings.warn)
+    if outcome and not outcome.finished:
+        raise KeyboardInterrupt(f"the checkpoint is in {request.out}")
+    return load(request.out)
+
+
+def predict(
+    model: Network | Place, image: ArrayLike, *, axes: str | None = None, tile: int | None = None
+) -> np.ndarray:
+    """What `segtool reconstruct` would write for a file that held `image`, in its own units.
+
+    `axes` has a letter for each axis: Y, X, C for channels, and any other for planes.
+    """
+    network = model if isinstance(model, Network) else load(model)
+    reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)
+    file, predictor = ImageFile(Path("the array"), reader), Predictor(network, tile)
+    with evaluating(network):
+        planes = (prediction.result for prediction in predictor.planes(file))
+        return reader.assemble(predictor.describe(file)[0], planes)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)

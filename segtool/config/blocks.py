@@ -1,0 +1,93 @@
+"""The list of blocks that a config stands for. Networks, export and cost models all follow it."""
+
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from segtool.config.sections import ModelConfig
+
+Pooling = Literal["max", "average"]
+
+
+@dataclass(frozen=True)
+class BlockSpec:
+    """[unpool,] convolution, [plus skip,] [BatchNorm,] [ReLU,] [pool]."""
+
+    half: Literal["encoder", "decoder"]
+    name: str
+    level: int
+    """How many poolings lie between the picture and this convolution."""
+    inputs: int
+    outputs: int
+    kernel: int
+    norm: bool = False
+    relu: bool = False
+    unpool: Pooling | None = None
+    pool: Pooling | None = None
+    skip: bool = False
+    """A pooling block's input is added to the convolution of the block that undoes the pooling."""
+
+    @property
+    def summary(self) -> str:
+        steps = (
+            {"max": "U", "average": "up", None: ""}[self.unpool],
+            f"conv{self.kernel}",
+            "BN" * self.norm,
+            "ReLU" * self.relu,
+            {"max": "P", "average": "avg", None: ""}[self.pool],
+        )
+        return "+".join(filter(None, steps))
+
+    @property
+    def parameters(self) -> int:
+        return self.outputs * (self.inputs * self.kernel**2 + (2 if self.norm else 1))
+
+
+def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
+    """Raises ValueError where the encoder and decoder do not fit each other."""
+    depth = len(config.encoder)
+    if len(config.decoder) != depth:
+        raise ValueError(f"the encoder has {depth} stages, so the decoder must have {depth} too")
+    if not all(config.encoder + config.decoder[:-1]):
+        raise ValueError("only the decoder's last stage may be empty")
+    blocks: list[BlockSpec] = []
+    width = config.channels
+    for level, stage in enumerate(config.encoder):
+        for i, outputs in enumerate(stage):
+            last = i == len(stage) - 1
+            shape = _name(level, i, stage), level, width, outputs, config.kernel
+            pool, skip = config.pooling if last else None, last and config.skips
+            blocks.append(BlockSpec("encoder", *shape, config.batch_norm, True, None, pool, skip))
+            width = outputs
+    pools = [block for block in blocks if block.pool]
+    for level, stage in zip(reversed(range(depth)), config.decoder, strict=True):
+        for i, outputs in enumerate(stage if level else [*stage, config.output_channels]):
+            unpool, skip = config.pooling if i == 0 else None, i == 0 and config.skips
+            if i == len(stage):
+                shape = "out", level, width, outputs, config.output_kernel
+                layers = False, False
+            else:
+                shape = _name(level, i, stage), level, width, outputs, config.kernel
+                layers = config.batch_norm, config.decoder_relu
+            blocks.append(BlockSpec("decoder", *shape, *layers, unpool, None, skip))
+            _check_fit(pools[level], blocks[-1])
+            width = outputs
+    return blocks
+
+
+def _name(level: int, index: int, stage: list[int]) -> str:
+    return f"{level + 1}{ascii_lowercase[index] if len(stage) > 1 else ''}"
+
+
+def _check_fit(down: BlockSpec, up: BlockSpec) -> None:
+    if up.unpool == "max" and up.inputs != down.outputs:
+        raise ValueError(
+            f"encoder stage {down.level + 1} leaves switches for {down.outputs} channels, "
+            f"but the decoder brings {up.inputs} to its unpool"
+        )
+    if up.skip and up.outputs != down.inputs:
+        raise ValueError(
+            f"the skip at stage {down.level + 1} carries {down.inputs} channels, "
+            f"but the decoder's convolution there gives {up.outputs}"
+        )

@@ -1,0 +1,1 @@
+"""From files to batches: finding sources, the split, the cache and crops."""

@@ -1,0 +1,173 @@
+"""Which planes a run learns from, and which it holds out."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from segtool.data.example import Example, Prepare
+from segtool.data.find import Warn, comparable, find_sources
+from segtool.errors import SegtoolError
+from segtool.files import identity
+from segtool.images.read import ImageFile, require_aligned
+
+Item = TypeVar("Item")
+Files = tuple[ImageFile, ImageFile | None]
+
+_MOST_HELD_OUT, _HELD_OUT_SIDE = 12, 384
+_HEADERS_READ, _SAMPLED = 4000, 24
+
+
+class Source(NamedTuple):
+    path: Path
+    target: Path | None
+    plane: int = 0
+
+
+class Kind(NamedTuple):
+    dtype: str
+    channels: int
+    colour: bool
+
+
+class Dataset:
+    def __init__(self, paths: Sequence[Path], targets: Path | None, seed: int, warn: Warn) -> None:
+        self._name, self._warn, self._said = paths[0], warn, set[str]()
+        self._stacks: dict[Path, Files] = {}  # Finding a plane again would read every page's tags.
+        self.inputs, self.targets = Counter[Kind](), Counter[Kind]()
+        """How many planes there are of each kind."""
+        self.pixels = self.nbytes = 0
+        self.shared = False
+        """Whether the held-out pictures are parts of those trained on."""
+        # A file under two names must not be both trained on and held out.
+        unique = {
+            identity(path) if path.exists() else path: (comparable(name), Source(path, target))
+            for name, (path, target) in reversed(find_sources(paths, targets, warn).items())
+        }
+        # Ordering by name keeps the split when files come and go.
+        keys = self._survey(sorted((_hash(seed, name), source) for name, source in unique.values()))
+        self.sources = self.required(sorted(keys, key=keys.__getitem__))
+        self.fingerprint = _hash(*sorted(keys.values()))
+
+    def sample(self, take: Callable[[ImageFile, ImageFile | None, int], Item]) -> list[Item]:
+        """`take` of a few sources."""
+        taken = (self._take(source, take) for source in self.sources)
+        return list(islice((item for item in taken if item is not None), _SAMPLED))
+
+    def middles(self, prepare: Prepare) -> list[Example]:
+        """Of a few pictures."""
+        return self.sample(lambda *source: _middle(prepare(*source)))
+
+    def hold_out(self, share: float, prepare: Prepare) -> list[tuple[Source, Example]]:
+        """Removes the validation pictures from `sources`, and returns the middle of each."""
+        count = min(_MOST_HELD_OUT, max(1, round(share * len(self.sources))))
+        held = self.required(list(islice(self._readable(self.sources, prepare), count)))
+        rest = self.sources[self.sources.index(held[-1][0]) + 1 :]
+        self.shared = next(self._readable(rest, prepare), None) is None
+        if not self.shared:
+            self.sources = rest
+            return held
+        self.sources = [source for source, _ in held]
+        return [(s, _middle(_split(e)[1])) for s in self.sources if (e := self._take(s, prepare))]
+
+    def load(self, source: Source, prepare: Prepare) -> Example | None:
+        """The part to train on. None, and a warning, if the file cannot be used."""
+        example = self._take(source, prepare)
+        return _split(example)[0] if example and self.shared else example
+
+    def load_all(self, prepare: Prepare) -> list[Example]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return [e for e in threads.map(lambda s: self.load(s, prepare), self.sources) if e]
+
+    def required(self, items: list[Item]) -> list[Item]:
+        if not items:
+            raise SegtoolError(f"{self._name}: none of its images could be read")
+        return items
+
+    def _survey(self, files: list[tuple[str, Source]]) -> dict[Source, str]:
+        """Headers tell the planes, their kinds and their size, and catch most damage."""
+        keys = {}
+        for key, source in files[:_HEADERS_READ]:
+            if (opened := self._take(source, lambda file, target, _: (file, target))) is None:
+                continue
+            if len(opened[0]) > 1:
+                self._stacks[source.path] = opened
+            for file, kinds in zip(opened, (self.inputs, self.targets), strict=True):
+                for series in file.series if file else ():
+                    kinds[Kind(series.dtype, series.channels, series.colour)] += series.planes
+                    self.pixels += series.planes * series.height * series.width
+                    self.nbytes += series.planes * series.plane_bytes
+            for plane in range(len(opened[0])):
+                keys[source._replace(plane=plane)] = _hash(key, plane) if plane else key
+        # Among this many files, one plane of each further stack is plenty.
+        rest = {source._replace(plane=int(key, 16)): key for key, source in files[_HEADERS_READ:]}
+        growth = 1 + len(rest) / max(len(keys), 1)
+        self.pixels, self.nbytes = int(self.pixels * growth), int(self.nbytes * growth)
+        return keys | rest
+
+    def _readable(
+        self, sources: list[Source], prepare: Prepare
+    ) -> Iterator[tuple[Source, Example]]:
+        for source in sources:
+            if example := self._take(source, prepare):
+                yield source, _middle(example)
+
+    def _take(
+        self, source: Source, take: Callable[[ImageFile, ImageFile | None, int], Item]
+    ) -> Item | None:
+        try:
+            file, target = self._stacks.get(source.path) or open_pair(source.path, source.target)
+            return take(file, target, source.plane % len(file))
+        except SegtoolError as error:
+            if str(error) not in self._said:
+                self._said.add(str(error))
+                self._warn(str(error))
+            return None
+
+
+def open_pair(path: Path, target: Path | None) -> Files:
+    if target is None:
+        return ImageFile(path), None
+    files = ImageFile(path), ImageFile(target)
+    require_aligned(*files)
+    return files
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _split(example: Example) -> tuple[Example, Example]:
+    """With no second picture, the last fifth along the longer side is held out."""
+    height, width = example.size
+    if max(height, width) < 10:
+        return example, example
+    edge = max(height, width) * 4 // 5
+    if example.shown is not None:  # A fifth of what is shown.
+        counts = example.shown.sum((int(height > width), 2)).cumsum()
+        edge = int(np.searchsorted(counts, 0.8 * counts[-1]).clip(1, len(counts) - 1))
+    parts = slice(edge), slice(edge, None)
+    if height > width:
+        return example.crop(parts[0], slice(None)), example.crop(parts[1], slice(None))
+    return example.crop(slice(None), parts[0]), example.crop(slice(None), parts[1])
+
+
+def _middle(example: Example) -> Example:
+    """Of what is shown."""
+    size = example.size
+    centre = size[0] // 2, size[1] // 2
+    if example.shown is not None and len(rows := np.flatnonzero(example.shown.any((1, 2)))):
+        row = int(rows[len(rows) // 2])
+        columns = np.flatnonzero(example.shown[row].any(1))
+        centre = row, int(columns[len(columns) // 2])
+    starts = (
+        max(0, min(at - _HELD_OUT_SIDE // 2, length - _HELD_OUT_SIDE))
+        for at, length in zip(centre, size, strict=True)
+    )
+    return example.crop(*(slice(start, start + _HELD_OUT_SIDE) for start in starts)).copy()

@@ -1,0 +1,52 @@
+"""A plane that is ready for cropping."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from segtool.images.conversion import Conversion
+from segtool.images.read import ImageFile
+
+
+class Example(NamedTuple):
+    """Arrays are (height, width, channels), in the files' own units."""
+
+    input: np.ndarray
+    target: np.ndarray | None
+    """What the network should make of it, if the files say."""
+    shown: np.ndarray | None
+    """Which of the result's values count. None where all do."""
+    conversion: Conversion
+
+    @property
+    def arrays(self) -> tuple[np.ndarray | None, ...]:
+        return self.input, self.target, self.shown
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.input.shape[0], self.input.shape[1]
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Example":
+        target, shown = (a if a is None else change(a) for a in (self.target, self.shown))
+        return Example(change(self.input), target, shown, self.conversion)
+
+    def crop(self, rows: slice, columns: slice) -> "Example":
+        return self.map(lambda array: array[rows, columns])
+
+    def random_crop(self, side: int, rng: np.random.Generator) -> "Example":
+        top, left = (int(rng.random() * (max(length - side, 0) + 1)) for length in self.size)
+        return self.crop(slice(top, top + side), slice(left, left + side))
+
+    def turned(self, turn: int) -> "Example":
+        """One of the eight turns and flips."""
+        flips = np.s_[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
+        return self.map(lambda array: (array.swapaxes(0, 1) if turn & 4 else array)[flips])
+
+    def copy(self) -> "Example":
+        """One that does not keep the whole of a large picture alive."""
+        return self.map(np.array)
+
+
+Prepare = Callable[[ImageFile, ImageFile | None, int], Example]
+"""A task's way from a file, its target and a plane's number to an example."""

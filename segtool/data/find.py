@@ -1,0 +1,130 @@
+"""Finding the pictures in a folder, and their partners in another."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from segtool.errors import SegtoolError, first_line
+from segtool.files import identity
+from segtool.images.photo import HEIC_SUFFIXES
+from segtool.images.write import WRITABLE
+
+SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
+RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
+OUTPUT_MARK = ".segtool-output"
+_CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+
+Warn = Callable[[str], None]
+
+
+def find_named(paths: Sequence[Path], warn: Warn) -> dict[Path, Path]:
+    """The files among `paths` and the pictures in its folders, by their names below one root."""
+    if not any(path.exists() for path in paths):
+        raise SegtoolError(f"{paths[0]}: no such file or folder")
+    root = os.path.commonpath([_absolute(p if p.is_dir() else p.parent) for p in paths])
+    named: dict[Path, Path] = {}
+    for path in paths:
+        for found in find_images(path, warn) if path.is_dir() else [path]:
+            named.setdefault(_absolute(found).relative_to(root), found)
+    return named
+
+
+def find_sources(
+    paths: Sequence[Path], targets: Path | None, warn: Warn
+) -> dict[Path, tuple[Path, Path | None]]:
+    """Each picture and its target, by name. A lone file's target may be a file too."""
+    if targets is None:
+        return {name: (path, None) for name, path in find_named(paths, warn).items()}
+    if targets.is_file():
+        if len(paths) > 1 or not paths[0].is_file():
+            raise SegtoolError(f"--targets {targets} is one file, so it needs one file as input")
+        return {Path(paths[0].name): (paths[0], targets)}
+    return _find_pairs(paths, targets, warn)
+
+
+def find_images(folder: Path, warn: Warn) -> list[Path]:
+    """Every picture below `folder`, in order, less hidden files, clutter and segtool's outputs."""
+    found: list[Path] = []
+    seen: set[tuple[int, int]] = set()
+    roots = [folder]  # Linked folders wait their turn, so that a folder goes by its real name.
+    for root in roots:
+        for name, folders, files in os.walk(
+            root, onerror=lambda error: warn(f"{error.filename}: {first_line(error)}")
+        ):
+            here = Path(name)
+            if identity(here) in seen or (OUTPUT_MARK in files and here != folder):
+                folders.clear()
+                continue
+            seen.add(identity(here))
+            folders[:] = sorted(filter(_is_wanted, folders))
+            roots += [here / child for child in folders if (here / child).is_symlink()]
+            ours = RUN_PICTURES if RUN_MARK in files else ()
+            paths = (here / file for file in files if _is_wanted(file) and file not in ours)
+            found += [path for path in paths if path.suffix.lower() in SUFFIXES]
+    if not found:
+        raise SegtoolError(
+            f"{folder}: no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
+        )
+    return sorted(found)
+
+
+def _find_pairs(
+    paths: Sequence[Path], targets: Path, warn: Warn
+) -> dict[Path, tuple[Path, Path | None]]:
+    """Inputs with the target of the same relative name, whatever the extensions."""
+    inputs, wanted = _outside(paths, [targets], warn), _outside([targets], paths, warn)
+    by_name = defaultdict(list)
+    for name, path in wanted.items():
+        by_name[_bare(name)].append(path)
+    pairs: dict[Path, tuple[Path, Path | None]] = {}
+    problems = []
+    for name, path in inputs.items():
+        matches = by_name[_bare(name)]
+        matches = [other for other in matches if other.name == path.name] or matches
+        if len(matches) == 1:
+            pairs[name] = path, matches[0]
+        elif matches:
+            problems.append(f"{path}: its target could be {matches[0]} or {matches[1]}")
+        else:
+            problems.append(f"{path}: no target of that name in {targets}")
+    if not pairs:
+        raise SegtoolError(f"no pairs found; {problems[0]}")
+    if all(path.is_dir() for path in paths):
+        named = set(map(_bare, inputs))
+        unused = [path for name, path in wanted.items() if _bare(name) not in named]
+        problems += [f"{path}: no input of that name in {paths[0]}" for path in unused]
+    for problem in problems:
+        warn(problem)
+    return pairs
+
+
+def comparable(name: Path) -> str:
+    """The form in which two names clash on a Mac or on Windows."""
+    return unicodedata.normalize("NFC", name.as_posix()).casefold()
+
+
+def _bare(name: Path) -> str:
+    return comparable(name.with_suffix(""))
+
+
+def _outside(paths: Sequence[Path], others: Sequence[Path], warn: Warn) -> dict[Path, Path]:
+    """One side's folder may lie inside the other's."""
+    named, folders = find_named(paths, warn), {path.resolve() for path in paths}
+    for inner in (other.resolve() for other in others):
+        if not folders.isdisjoint(inner.parents):
+            named = {
+                n: path for n, path in named.items() if not path.resolve().is_relative_to(inner)
+            }
+    if not named:
+        raise SegtoolError(f"{paths[0]}: no images outside {others[0]}")
+    return named
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100  (`resolve` would rename links.)
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER

@@ -1,0 +1,52 @@
+"""Facts about this installation, and about a model."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import torch
+
+from segtool.config.file import preset_names
+from segtool.devices import hardware
+from segtool.model.network import Network
+from segtool.ops.cpu.native import instruction_sets
+from segtool.storage.model_file import fingerprint
+
+
+def describe_installation() -> dict[str, Any]:
+    machine = hardware(torch.device("cpu"))
+    gpus = {f"cuda:{i}": torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())}
+    packages = "segtool", "torch", "triton", "onnx", "pillow-heif"
+    return {
+        "versions": {"python": platform.python_version()} | {n: _version(n) for n in packages},
+        "instruction_set": machine["instruction_set"],
+        "instruction_sets": instruction_sets(),
+        "threads": machine["threads"],
+        "devices": {"cpu": machine["device"]} | gpus,
+        "presets": preset_names(),
+    }
+
+
+def describe_model(model: Network) -> dict[str, Any]:
+    shape = model.config.model
+    return {
+        "fingerprint": fingerprint(model),
+        "config": model.config.model_dump(exclude_none=True),
+        "parameters": shape.parameters,
+        "input_channels": shape.channels,
+        "output_channels": shape.output_channels,
+        "latent_channels": shape.encoder[-1][-1],
+        "latent_stride": shape.grid,
+        "latent_values_per_pixel": shape.latent_per_pixel,
+        "switch_bits_per_pixel": shape.switch_bits_per_pixel,
+        "code_bits_per_pixel": (
+            None if shape.skips else 32 * shape.latent_per_pixel + shape.switch_bits_per_pixel
+        ),
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

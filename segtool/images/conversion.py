@@ -1,0 +1,143 @@
+"""Between a file's values and the network's 0..1, and what goes around the network."""
+
+import math
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, FiniteFloat, model_validator
+
+from segtool.config.signals import DType
+from segtool.errors import SegtoolError
+from segtool.images.levels import Range
+from segtool.images.picture import Picture, stored_as
+from segtool.images.series import Facts, Series
+from segtool.images.tiff_description import recast
+
+
+class Channels(NamedTuple):
+    """Neighbouring channels of a picture, and their range."""
+
+    start: int
+    stop: int
+    range: Range
+
+    def of(self, array: np.ndarray) -> np.ndarray:
+        return array[..., self.start : self.stop]
+
+
+class Pass(NamedTuple):
+    """One trip through the network. A lone channel is repeated to fill the network's input, and
+    the network's outputs are averaged to make one."""
+
+    source: Channels
+    result: Channels
+
+
+class Conversion(Facts):
+    """Of every plane of one series."""
+
+    passes: Annotated[tuple[Pass, ...], Field(min_length=1)]
+    dtype: DType
+    colour: bool
+    """These two describe the result."""
+    headroom: Annotated[FiniteFloat, Field(ge=0)]
+    """The network sees this far beyond 0 and 1. What lies further out goes around it, so a hot
+    pixel or a star keeps its value and does not splash over its neighbours."""
+    gain: FiniteFloat = 1.0
+    """With which that excess is added to the network's output."""
+
+    @model_validator(mode="after")
+    def _tiles_the_channels(self) -> Self:
+        for side in zip(*self.passes, strict=True):
+            starts = [0, *(channels.stop for channels in side)]
+            for start, channels in zip(starts, side, strict=False):
+                if not (
+                    start == channels.start < channels.stop and 0 < channels.range.span < math.inf
+                ):
+                    raise ValueError("its channels or ranges make no sense")
+        return self
+
+    @property
+    def channels(self) -> int:
+        return self.passes[-1].result.stop
+
+    def result_range(self, own: Range) -> Range:
+        """The one to show a result in, if its source is shown in `own`."""
+        source, result = self.passes[0]
+        return own if source.range == result.range else result.range
+
+    def enter(self, pixels: np.ndarray, channels: Channels) -> np.ndarray:
+        """(H, W, all channels) to float32 (H, W, those channels)."""
+        x = self._held(channels.of(pixels), channels.range)
+        if channels.range.black:
+            x = np.subtract(x, channels.range.black, dtype=_working(x.dtype))
+        scaled = np.divide(x, channels.range.span, dtype=_working(x.dtype), order="C")
+        return scaled.astype(np.float32, copy=False)
+
+    def leave(self, y: np.ndarray, pixels: np.ndarray, trip: Pass) -> np.ndarray:
+        """The network's (H, W, C) output for `pixels`, in the result's units and type."""
+        source, result = trip
+        count, dtype = result.stop - result.start, np.dtype(self.dtype)
+        y = y.mean(2, keepdims=True) if y.shape[2] > count else y
+        if np.isnan(y.max()):
+            raise SegtoolError("the model gives NaN for this picture: its weights are not usable")
+        values = np.multiply(y, result.range.span, dtype=_working(dtype))
+        if result.range.black:
+            values += result.range.black
+        given = source.of(pixels)
+        if (held := self._held(given, source.range)) is not given:
+            excess = (given - held) * (self.gain * result.range.span / source.range.span)
+            values += excess if excess.shape[2] == count else excess.mean(2, keepdims=True)
+        return stored_as(values, dtype)
+
+    def beyond(self, pixels: np.ndarray) -> np.ndarray:
+        """Which values have an excess that goes around the network."""
+        parts = [(source.of(pixels), source.range) for source, _ in self.passes]
+        return np.dstack([self._held(*part) != part[0] for part in parts])
+
+    def describe(self, series: Series) -> Series:
+        """The result's series, which keeps all of the source's that still holds."""
+        if (self.channels, self.dtype, self.colour) == (
+            series.channels,
+            series.dtype,
+            series.colour,
+        ):
+            return series
+        return recast(series, self.channels, self.dtype, self.colour)
+
+    def finish(self, pixels: np.ndarray, source: Picture, result: Series) -> Picture:
+        """No-data stays where it was, and nothing else comes to look like it."""
+        nodata, missing, mask = result.nodata, source.missing, source.mask
+        if nodata is not None and (alike := pixels == nodata).any():
+            inwards = -1 if nodata > self.passes[0].result.range.black else 1
+            if pixels.dtype.kind == "f":
+                pixels[alike] = np.nextafter(pixels[alike], inwards * np.inf)
+            else:
+                at_an_end = {np.iinfo(pixels.dtype).min: 1, np.iinfo(pixels.dtype).max: -1}
+                pixels[alike] = nodata + at_an_end.get(int(nodata), inwards)
+        if missing is None:
+            return Picture(pixels, source.alpha, mask, nodata)
+        if (pixels.shape, pixels.dtype) == (source.pixels.shape, source.pixels.dtype):
+            np.copyto(pixels, source.pixels, where=missing)
+        else:
+            holes = np.asarray(missing.any(2))
+            pixels[holes] = 0 if nodata is None else nodata
+            mask = ~holes if result.tiff.masked else None
+        return Picture(pixels, source.alpha, mask, nodata)
+
+    def _held(self, pixels: np.ndarray, scale: Range) -> np.ndarray:
+        """`pixels` itself, if none is beyond the headroom."""
+        low, high = (
+            end + sign * self.headroom * scale.span
+            for end, sign in zip(scale, (-1, 1), strict=True)
+        )
+        if pixels.dtype == np.uint8 and low <= 0 and high >= 255:
+            return pixels
+        if low <= float(pixels.min()) and float(pixels.max()) <= high:
+            return pixels
+        return pixels.astype(_working(pixels.dtype)).clip(low, high)
+
+
+def _working(dtype: np.dtype) -> np.dtype:
+    """The float that holds every value of the type."""
+    return np.result_type(dtype, np.float32)

@@ -1,0 +1,150 @@
+"""JPEG, WebP, AVIF, BMP, GIF and HEIC, through Pillow. All are 8-bit, and hold one picture."""
+
+import io
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image, ImageCms
+from PIL.ExifTags import Base
+
+from segtool.errors import SegtoolError
+from segtool.images import exif
+from segtool.images.picture import Picture, is_sideways, upright
+from segtool.images.series import MOST_PIXELS, Series, check_size
+
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo.
+
+HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+_JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
+WRITERS: dict[str, dict[str, Any]] = {
+    ".jpg": _JPEG,
+    ".jpeg": _JPEG,
+    ".webp": {"format": "WEBP", "lossless": True},
+    ".avif": {"format": "AVIF", "quality": 90, "subsampling": "4:4:4"},
+    ".bmp": {"format": "BMP"},
+    ".gif": {"format": "GIF"},
+}
+LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
+_FORMATS = ["JPEG", "WEBP", "AVIF", "BMP", "GIF"]
+# libjpeg reads a few bytes ahead, which a file that lacks only its end marker does not have.
+_READ_AHEAD = bytes(8)
+
+if find_spec("pillow_heif"):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    _FORMATS.append("HEIF")
+
+
+class PhotoReader:
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _FORMATS:
+            raise SegtoolError("HEIC needs the heic extra, segtool[heic]: pip install pillow-heif")
+        self._path = path
+        with Image.open(path, formats=_FORMATS) as image:
+            check_size(image.height, image.width)
+            refuse_animation(_count_frames(image))
+            self._orientation = image.getexif().get(Base.Orientation)
+            self._padding = _READ_AHEAD if image.format in ("JPEG", "MPO") else b""
+            grey = image.mode in ("1", "L", "LA") or has_grey_palette(image)
+            self.series = [describe(image, "uint8", grey, image.has_transparency_data)]
+
+    def read(self, series: int, plane: int) -> Picture:
+        described, data = self.series[0], self._path.read_bytes() + self._padding
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+            image = (
+                as_rgb(opened, opened.info.get("icc_profile")) if opened.mode == "CMYK" else opened
+            )
+            mode = ("RGB" if described.colour else "L") + "A" * described.alpha
+            samples = np.asarray(image if image.mode == mode else image.convert(mode))
+        return assemble(samples, described, self._orientation)
+
+
+def describe(image: Image.Image, dtype: Any, grey: bool, alpha: bool, **more: Any) -> Series:
+    """From what Pillow has read of the header."""
+    tags = Image.Image.getexif(image)  # PNG's own method would decode the pixels to look further.
+    width, height = image.size
+    across, down = image.info.get("dpi", (0, 0))
+    resolution = exif.resolution(across, down, 2) or exif.resolution(
+        tags.get(Base.XResolution), tags.get(Base.YResolution), tags.get(Base.ResolutionUnit, 2)
+    )
+    if is_sideways(tags.get(Base.Orientation)):
+        width, height, resolution = height, width, resolution and resolution.turned()
+    profile = image.info.get("icc_profile") or None
+    return Series(
+        height=height,
+        width=width,
+        channels=1 if grey else 3,
+        dtype=dtype,
+        colour=not grey,
+        alpha=alpha,
+        profile=srgb_profile() if profile and image.mode == "CMYK" else profile,
+        exif=exif.carried(tags, height, width),
+        resolution=resolution,
+        **more,
+    )
+
+
+def assemble(samples: np.ndarray, series: Series, orientation: int | None) -> Picture:
+    samples = upright(np.atleast_3d(samples), orientation)
+    return Picture(samples[..., : series.channels], samples[..., -1] if series.alpha else None)
+
+
+def has_grey_palette(image: Image.Image) -> bool:
+    if image.mode != "P" or image.palette is None:
+        return False
+    layout, data = image.palette.getdata()
+    colours = np.frombuffer(bytes(data), np.uint8).reshape(-1, len(layout))[:, :3]
+    return not np.ptp(colours, axis=1).any()
+
+
+def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """Inks go to sRGB through their profile, if they have one."""
+    if image.mode != "CMYK" or not profile:
+        return image.convert("RGB")
+    ink, screen = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+    converted = ImageCms.profileToProfile(image, ink, screen, outputMode="RGB")
+    assert converted is not None
+    return converted
+
+
+def srgb_profile() -> bytes:
+    data = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return data[:24] + bytes.fromhex("07d000010001000000000000") + data[36:]  # Not today's date.
+
+
+def refuse_animation(frames: int) -> None:
+    if frames > 1:
+        raise SegtoolError(f"an animation of {frames} frames: save it as a TIFF stack")
+
+
+def write_photo(
+    file: IO[bytes], suffix: str, series: Series, samples: np.ndarray, quality: int | None
+) -> None:
+    """`samples` are uint8, with any alpha last."""
+    options = dict(WRITERS[suffix])
+    if quality is not None:
+        options |= {"quality": quality, "lossless": False}
+    image = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+    if image.has_transparency_data and options["format"] in ("JPEG", "BMP"):
+        backdrop = Image.new(image.mode[:-1], image.size, "white")
+        backdrop.paste(image, mask=image.getchannel("A"))
+        image = backdrop
+    elif image.mode == "LA":
+        image = image.convert("RGBA")
+    dpi = series.resolution and series.resolution.dpi
+    fits = dpi and options["format"] in ("JPEG", "BMP") and max(dpi) < 1 << 16
+    if fits:
+        options["dpi"] = dpi
+    tags = exif.for_writing(series, holds_resolution=bool(fits))
+    image.save(file, icc_profile=series.profile, exif=tags, **options)
+
+
+def _count_frames(image: Any) -> int:
+    if image.format == "MPO":  # A camera's JPEG, with previews or a gain map after the picture.
+        return sum("Multi-Frame" in entry["Attribute"]["MPType"] for entry in image.mpinfo[0xB002])
+    if image.format == "HEIF":  # One picture is marked as primary, and the others are extras.
+        return 1
+    return getattr(image, "n_frames", 1)

@@ -1,0 +1,83 @@
+"""PNG. libpng has the pixels, as Pillow would lose 16-bit colour, and Pillow the metadata."""
+
+import io
+import struct
+import zlib
+from pathlib import Path
+from typing import IO
+
+import imagecodecs
+import numpy as np
+from PIL import Image, PngImagePlugin
+from PIL.ExifTags import Base
+
+from segtool.images import exif
+from segtool.images.photo import assemble, describe, has_grey_palette, refuse_animation
+from segtool.images.picture import Picture
+from segtool.images.series import Series, check_size
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_COLOUR = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
+# Pillow is shown only these, as it gives up on a long or damaged comment that no viewer minds.
+_DESCRIBING = (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"pHYs")
+_TEXTS, _EXIF_AS_TEXT = (b"tEXt", b"zTXt", b"iTXt"), b"Raw profile type exif"
+_HEADER_END = 33
+_INCH = 0.0254
+
+
+class PngReader:
+    def __init__(self, path: Path) -> None:
+        self._path, chunks = path, _chunks(path)
+        width, height, bits, kind = struct.unpack_from(">IIBB", chunks[b"IHDR"])
+        check_size(height, width)
+        refuse_animation(int.from_bytes(chunks.pop(b"acTL", b"")[:4]))
+        colour = {name.decode(): chunks.pop(name) for name in _COLOUR if name in chunks}
+        header = io.BytesIO(SIGNATURE + _packed(chunks | {b"IDAT": b""}))
+        with Image.open(header, formats=["PNG"]) as image:
+            self._orientation = Image.Image.getexif(image).get(Base.Orientation)
+            dtype, grey = f"uint{max(bits, 8)}", not kind & 2 or has_grey_palette(image)
+            alpha = bool(kind & 4) or b"tRNS" in chunks
+            self.series = [describe(image, dtype, grey, alpha, png_colour=colour)]
+
+    def read(self, series: int, plane: int) -> Picture:
+        samples = imagecodecs.png_decode(self._path.read_bytes())
+        return assemble(samples, self.series[0], self._orientation)
+
+
+def write_png(file: IO[bytes], series: Series, samples: np.ndarray) -> None:
+    """`samples` are uint8 or uint16, with any alpha last."""
+    samples = np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+    # zlib's default effort takes several times as long as the network, for a few per cent.
+    fast = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.PAETH
+    data = imagecodecs.png_encode(samples, 1, strategy=fast[0], filter=fast[1])
+    chunks = {name.encode(): content for name, content in series.png_colour.items()}
+    if series.profile:
+        chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(series.profile)
+    if series.resolution and (dpi := series.resolution.dpi) and max(dpi) / _INCH < 1 << 31:
+        chunks[b"pHYs"] = struct.pack(">IIB", *(round(dots / _INCH) for dots in dpi), 1)
+    if tags := exif.for_writing(series, holds_resolution=True):
+        chunks[b"eXIf"] = tags.removeprefix(b"Exif\0\0")
+    file.write(data[:_HEADER_END] + _packed(chunks))
+    file.write(memoryview(data)[_HEADER_END:])
+
+
+def _chunks(path: Path) -> dict[bytes, bytes]:
+    """Those that describe the picture, wherever they stand."""
+    chunks = {}
+    with path.open("rb") as file:
+        file.seek(len(SIGNATURE))
+        while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
+            name, length, start = head[4:], int.from_bytes(head[:4]), file.tell()
+            wanted = name in (*_DESCRIBING, *_COLOUR, b"acTL")
+            if wanted or (name in _TEXTS and file.read(len(_EXIF_AS_TEXT)) == _EXIF_AS_TEXT):
+                file.seek(start)
+                chunks[name] = file.read(length)
+            file.seek(start + length + 4)
+    return chunks
+
+
+def _packed(chunks: dict[bytes, bytes]) -> bytes:
+    stream = io.BytesIO()
+    for name, content in chunks.items():
+        PngImagePlugin.putchunk(stream, name, content)
+    return stream.getvalue()

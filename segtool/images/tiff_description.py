@@ -1,0 +1,122 @@
+"""Keeping a TIFF's descriptions (ImageJ, OME, tifffile) and tags true of the file being written."""
+
+import json
+import math
+from contextlib import suppress
+from typing import Any
+from xml.dom import minidom
+
+import numpy as np
+
+from segtool.images.series import Series
+
+NODATA, _BAND_FACTS, _IMAGEJ = 42113, 42112, (50838, 50839)
+_GEOREFERENCE = 33550, 33920, 33922, 34264, 34735, 34736, 50844
+_POSITION, _IPTC = (286, 287), 33723
+CARRIED_TAGS = frozenset((*_GEOREFERENCE, *_IMAGEJ, *_POSITION, _IPTC))
+"""Beside all text. Any other tag may hold an offset into its own file."""
+
+_OME_TYPES = {"float32": "float", "float64": "double"}
+_IMAGEJ_DISPLAY = (b"channels", b"images", b"mode", b"min", b"max", b"cf", b"c0", b"c1", b"vunit")
+
+
+def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
+    """The same planes with other channels or another type, less what described the old values."""
+    old, changes = series.tiff, dict[str, Any]()
+    tags = [tag for tag in old.tags if tag[0] not in (NODATA, _BAND_FACTS, *_IMAGEJ)]
+    holes = series.nodata is not None or np.dtype(series.dtype).kind == "f"
+    nodata = series.nodata if dtype == series.dtype and not old.inverted else None
+    if holes and nodata is None and np.dtype(dtype).kind == "f":
+        nodata = math.nan
+    if nodata is not None:
+        text = f"{nodata:.17g}\0".encode()
+        tags.append((NODATA, 2, len(text), text))
+    if (channels, colour) != (series.channels, series.colour):
+        kept = [pair for pair in zip(old.axes, old.shape, strict=True) if pair[0] != "C"]
+        changes = {"axes": "".join(a for a, _ in kept), "shape": tuple(n for _, n in kept)}
+    changes |= {"inverted": False, "colormap": None, "indexed": False, "tags": tuple(tags)}
+    changes |= {"masked": old.masked or (holes and nodata is None), "alpha_at": -1}
+    layout = old.model_copy(update=changes)
+    if old.dialect == "imagej" and old.description:
+        lines = [
+            n for n in old.description.splitlines() if n.partition(b"=")[0] not in _IMAGEJ_DISPLAY
+        ]
+        counts = [b"images=%d" % math.prod(layout.shape), b"channels=%d" % layout.channel_pages]
+        layout = layout.model_copy(update={"description": b"\n".join([*lines, *counts, b""])})
+    elif old.dialect == "plain":
+        layout = layout.model_copy(update={"description": None})
+    values = {"channels": channels, "dtype": dtype, "colour": colour, "nodata": nodata}
+    return series.model_copy(update=values | {"tiff": layout, "profile": None, "png_colour": {}})
+
+
+def page_shape(series: Series) -> tuple[tuple[int, ...], str]:
+    """And its axes."""
+    layout = series.tiff
+    samples = (1 if layout.indexed else series.channels // layout.channel_pages) + series.alpha
+    if samples == 1:
+        return series.size, "YX"
+    return ((samples, *series.size), "SYX") if layout.planar else ((*series.size, samples), "YXS")
+
+
+def descriptions(every: list[Series]) -> list[bytes | None]:
+    """For the first page of each series."""
+    if every[0].tiff.dialect == "ome":
+        return [_ome(every), *[None] * (len(every) - 1)]
+    return [_shaped(s) if s.tiff.dialect == "shaped" else s.tiff.description for s in every]
+
+
+def _shaped(series: Series) -> bytes:
+    layout, (page, axes) = series.tiff, page_shape(series)
+    shape, described = [*layout.shape, *page], {}
+    with suppress(ValueError):  # An older form is not JSON.
+        described = json.loads(layout.description or "{}")
+    described.pop("truncated", None)
+    if [n for n in described.get("shape", [0]) if n != 1] != [n for n in shape if n != 1]:
+        described |= {"shape": shape, "axes": layout.axes + axes}
+    return json.dumps(described).encode()
+
+
+def _ome(every: list[Series]) -> bytes:
+    """The old XML names the old file, and its pages."""
+    document: Any = minidom.parseString(every[0].tiff.description or b"")
+    if document.documentElement.hasAttribute("UUID"):
+        document.documentElement.removeAttribute("UUID")
+    waiting, first_page = list(every), 0
+    for pixels in document.getElementsByTagNameNS("*", "Pixels"):
+        size = {int(pixels.getAttribute(name)) for name in ("SizeX", "SizeY")}
+        places = pixels.getElementsByTagNameNS("*", "TiffData")
+        if not (waiting and places and size == set(waiting[0].size)):
+            pixels.parentNode.parentNode.removeChild(pixels.parentNode)
+            continue
+        series = waiting.pop(0)
+        pages = math.prod(series.tiff.shape)
+        place = document.createElementNS(places[0].namespaceURI, places[0].tagName)
+        _set(place, IFD=first_page, PlaneCount=pages)
+        pixels.insertBefore(place, places[0])
+        _remove(places)
+        _set(pixels, SizeX=series.width, SizeY=series.height)
+        _set(pixels, Type=_OME_TYPES.get(series.dtype, series.dtype))
+        _fit_channels(pixels, series)
+        first_page += pages * (1 + series.tiff.masked)
+    return bytes(document.toxml(encoding="UTF-8"))
+
+
+def _fit_channels(pixels: Any, series: Series) -> None:
+    samples = math.prod(page_shape(series)[0]) // math.prod(series.size)
+    count, channels = series.tiff.channel_pages, pixels.getElementsByTagNameNS("*", "Channel")
+    old_samples = int(channels[0].getAttribute("SamplesPerPixel") or 1) if channels else 1
+    if count == 1 and (int(pixels.getAttribute("SizeC")), old_samples) != (samples, samples):
+        _remove([*channels[1:], *pixels.getElementsByTagNameNS("*", "Plane")])
+        _set(pixels, SizeC=samples, Interleaved=str(not series.tiff.planar).lower())
+        for channel in channels[:1]:
+            _set(channel, SamplesPerPixel=samples)
+
+
+def _set(element: Any, **values: object) -> None:
+    for name, value in values.items():
+        element.setAttribute(name, str(value))
+
+
+def _remove(elements: list[Any]) -> None:
+    for element in elements:
+        element.parentNode.removeChild(element)

@@ -1,0 +1,298 @@
+"""Reading TIFF, a plane at a time. A plane has all the channels of one time and depth."""
+
+import math
+import struct
+import threading
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from segtool.errors import SegtoolError
+from segtool.images import exif, palette
+from segtool.images.photo import as_rgb, srgb_profile
+from segtool.images.picture import Picture, is_sideways, opaque, stored_as, upright
+from segtool.images.series import Resolution, Series, TiffLayout, holds
+from segtool.images.tiff_description import CARRIED_TAGS, NODATA
+
+_DESCRIPTION, _ORIENTATION, _SOFTWARE, _ASCII = 270, 274, 305, 2
+_THUMBNAILS = ("Thumbnail", "Label", "Macro")  # What slide scanners put beside the slide.
+_ALPHAS = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
+# Colours that are read as RGB: Pillow's name for each, and its samples.
+_OTHER_COLOURS = {
+    PHOTOMETRIC.SEPARATED: ("CMYK", 4),
+    PHOTOMETRIC.CIELAB: ("LAB", 3),
+    PHOTOMETRIC.YCBCR: ("YCbCr", 3),
+}
+
+
+class _Pages(NamedTuple):
+    """Pages that are stored alike."""
+
+    key: Any
+    pages: Any
+    axes: str
+    shape: tuple[int, ...]
+    offset: int | None = None
+    """Of the pixels, if they run on with no pages of their own, as above 4 GB in ImageJ."""
+    masks: "_Pages | None" = None
+
+
+class TiffReader:
+    """The file is open only during a call."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.Lock()
+        # A file stands for its own pages, not for those of the set that it may belong to.
+        with tifffile.TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
+            self._tiff, self._groups = tiff, _find_groups(tiff)
+            self.series = [_describe(tiff, group) for group in self._groups]
+
+    def read(self, series: int, plane: int) -> Picture:
+        group, described = self._groups[series], self.series[series]
+        layout, key = described.tiff, group.key
+        inner = math.prod(layout.shape[layout.axes.find("C") + 1 :])
+        first = plane // inner * inner * layout.channel_pages + plane % inner
+        with self._lock:
+            self._tiff.filehandle.open()
+            try:
+                pages = [self._page(group, first + c * inner) for c in range(layout.channel_pages)]
+                mask = group.masks and self._page(group.masks, first)[..., 0] > 0
+            finally:
+                self._tiff.filehandle.close()
+        parts = [_interpret(page, key, described) for page in pages]
+        pixels = parts[0][0] if len(parts) == 1 else np.dstack([part[0] for part in parts])
+        if layout.indexed and (index := nodata_value(layout, np.dtype(np.uint8))) is not None:
+            mask = (pages[0][..., 0] != index) & (True if mask is None else mask)
+        orientation = key.tags.valueof(_ORIENTATION)
+        alpha, mask = (a if a is None else upright(a, orientation) for a in (parts[0][1], mask))
+        return Picture(upright(pixels, orientation), alpha, mask, described.nodata)
+
+    def _page(self, group: _Pages, index: int) -> np.ndarray:
+        """(height, width, samples)."""
+        key, (number, depth) = group.key, divmod(index, group.key.imagedepth)
+        if group.offset is not None:
+            file = self._tiff.filehandle
+            file.seek(group.offset + number * key.nbytes)
+            data = file.read_array(self._tiff.byteorder + key.dtype.char, key.size)
+        elif (page := group.pages[number]) is None:  # An acquisition that was stopped early.
+            data = np.zeros(key.shaped, key.dtype)
+        else:
+            data = page.asarray()
+        data = np.moveaxis(data.reshape(key.shaped)[:, depth], 0, -1)
+        return data.reshape(*data.shape[:2], -1)
+
+
+def nodata_value(layout: TiffLayout, dtype: np.dtype) -> float | None:
+    """GDAL's, as the type stores it. None if it cannot."""
+    texts = [value for code, _, _, value in layout.tags if code == NODATA]
+    with suppress(ValueError, IndexError), np.errstate(over="ignore"):
+        value = float(texts[0].rstrip(b"\0").replace(b",", b"."))
+        if holds(dtype, value):
+            return float(dtype.type(value))
+    return None
+
+
+def inverted(values: np.ndarray) -> np.ndarray:
+    """Between a file in which zero is white and one in which it is black, either way."""
+    return -values if values.dtype.kind == "f" else ~values
+
+
+def _find_groups(tiff: Any) -> list[_Pages]:
+    found = tiff.series
+    _require_whole(tiff)
+    if found[0].kind in ("generic", "uniform"):
+        # tifffile would sort these by size, and take a half-size page for a thumbnail.
+        pages = [page.aspage() for page in tiff.pages]
+        pages = [page for page in pages if not page.is_reduced] or [
+            max((series.keyframe for series in found), key=lambda page: page.size)
+        ]
+        runs = [list(run) for _, run in groupby(pages, lambda page: (page.hash, page.is_mask))]
+        groups = [_group(run[0], run, "", ()) for run in runs]
+    else:
+        whole = [s for s in found if not (s.keyframe.is_reduced or s.name in _THUMBNAILS)]
+        groups = [
+            _group(s.keyframe, s, s.axes, s.shape, s.dataoffset if s.is_truncated else None)
+            for s in whole or found[:1]
+        ]
+    pictures: list[_Pages] = []
+    for group in groups:
+        if not (group.key.is_mask or group.key.photometric == PHOTOMETRIC.MASK) or not pictures:
+            pictures.append(group)
+        elif (group.shape, group.key.shaped[1:4]) == (
+            pictures[-1].shape,
+            pictures[-1].key.shaped[1:4],
+        ):
+            pictures[-1] = pictures[-1]._replace(masks=group)
+    return pictures
+
+
+def _require_whole(tiff: Any) -> None:
+    """tifffile reads what is left of a stack that was cut short, and only logs it."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    link = tiff.filehandle.read(tiff.tiff.offsetsize)
+    following = struct.unpack(tiff.tiff.offsetformat, link.ljust(tiff.tiff.offsetsize, b"\0"))[0]
+    found = sum(series.size for series in tiff.series) // tiff.pages.first.size
+    promised = (tiff.imagej_metadata or {}).get("images", 1) if not tiff.is_ome else 1
+    if following >= tiff.filehandle.size or found * tiff.pages.first.samplesperpixel < promised:
+        raise ValueError("the file ends before its last page")
+
+
+def _group(
+    key: Any, pages: Any, axes: str, shape: tuple[int, ...], offset: int | None = None
+) -> _Pages:
+    count = (math.prod(shape) // key.size if shape else len(pages)) * key.imagedepth
+    for length in range(max(len(shape), 1)):
+        if math.prod(shape[:length]) == count:
+            return _Pages(key, pages, axes[:length], shape[:length], offset)
+    return _Pages(key, pages, "I", (count,), offset)
+
+
+def _describe(tiff: Any, group: _Pages) -> Series:
+    key = group.key
+    if key.dtype is None or key.dtype.kind not in "buif":
+        raise SegtoolError(f"its values are {key.dtype or 'of an unknown type'}, not real numbers")
+    layout = _layout(tiff, group)
+    other = _other_colours(key)
+    dtype = np.dtype(np.uint8 if key.dtype.kind == "b" or other else key.dtype.name)
+    alpha, profile = layout.alpha_at >= 0, key.iccprofile or None
+    channels = key.samplesperpixel - alpha
+    colour = key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and channels >= 3
+    nodata = None if layout.indexed or other else nodata_value(layout, dtype)
+    if other:
+        channels, colour = channels - other[1] + 3, True
+        profile = profile and (srgb_profile() if other[0] == "CMYK" else None)
+    elif layout.indexed and layout.colormap:
+        channels = palette.colours(layout.colormap).shape[1]
+        colour = channels == 3
+    elif layout.inverted and nodata is not None:
+        nodata = float(inverted(np.array(nodata).astype(dtype)))
+    height, width, resolution = key.imagelength, key.imagewidth, _resolution(key)
+    if is_sideways(key.tags.valueof(_ORIENTATION)):
+        height, width, resolution = width, height, resolution and resolution.turned()
+    return Series(
+        height=height,
+        width=width,
+        channels=channels * layout.channel_pages,
+        dtype=dtype.name,  # type: ignore[arg-type]
+        colour=colour,
+        alpha=alpha,
+        planes=math.prod(layout.shape) // layout.channel_pages,
+        nodata=nodata,
+        profile=profile,
+        exif=_exif(tiff, height, width) if key.index == 0 else None,
+        resolution=resolution,
+        tiff=layout,
+    )
+
+
+def _layout(tiff: Any, group: _Pages) -> TiffLayout:
+    key, kind = group.key, tiff.series[0].kind
+
+    def raw(tag: Any) -> bytes:
+        tiff.filehandle.seek(tag.valueoffset)
+        return bytes(tiff.filehandle.read(tag.valuebytecount))
+
+    # Other dialects' descriptions and software names promise a layout that is not written.
+    known = kind in ("shaped", "imagej", "ome", "generic", "uniform")
+    texts = [raw(tag).rstrip(b"\0") for tag in key.tags.getall(_DESCRIPTION, ()) if known]
+    start = {"shaped": (b"{", b"shape="), "imagej": (b"ImageJ=", b"SCIFIO=")}.get(kind, b"")
+    texts = [text for text in texts if text.startswith(start)]
+    if kind == "ome":
+        texts = [tiff.ome_metadata.encode()]
+    left_out = (_DESCRIPTION,) if known else (_DESCRIPTION, _SOFTWARE)
+    tags = [
+        (tag.code, int(tag.dtype), tag.count, raw(tag))
+        for tag in key.tags
+        if tag.code in CARRIED_TAGS or (tag.dtype == _ASCII and tag.code not in left_out)
+    ]
+    extras = enumerate(key.extrasamples, key.samplesperpixel - len(key.extrasamples))
+    alphas = [at for at, extra in extras if extra in _ALPHAS and at and "C" not in group.axes]
+    colormap = None
+    if key.photometric == PHOTOMETRIC.PALETTE and key.colormap is not None:
+        colormap = palette.packed(key.colormap, key.bitspersample)
+    return TiffLayout(
+        axes=group.axes,
+        shape=group.shape,
+        planar=key.shaped[0] > 1,
+        alpha_at=alphas[0] if alphas else -1,
+        inverted=key.photometric == PHOTOMETRIC.MINISWHITE and _fills_its_type(key),
+        masked=group.masks is not None,
+        colormap=colormap,
+        indexed=bool(colormap and "C" not in group.axes and not palette.is_tint(colormap)),
+        big_endian=tiff.byteorder == ">",
+        dialect=kind
+        if kind in ("imagej", "ome")
+        else "plain"
+        if kind in ("generic", "uniform")
+        else "shaped",
+        description=texts[0] if texts else None,
+        tags=tuple(tags),
+    )
+
+
+def _interpret(
+    samples: np.ndarray, key: Any, series: Series
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A page's channels as a viewer shows them, and its alpha."""
+    layout, alpha, bits = series.tiff, None, int(np.max(key.bitspersample))
+    if layout.colormap:
+        samples = samples.astype(np.uint8) if bits < 8 else samples
+    elif bits < 8:
+        tops = (1 << np.array(key.bitspersample)) - 1
+        samples = stored_as(samples * (255 / tops).astype(np.float32), np.dtype(np.uint8))
+    if series.alpha:
+        alpha, samples = samples[..., layout.alpha_at], np.delete(samples, layout.alpha_at, 2)
+        if EXTRASAMPLE.ASSOCALPHA in key.extrasamples:
+            share = np.where(alpha > 0, alpha / np.float32(opaque(alpha.dtype)), 1)
+            samples = stored_as(samples / share[..., None], samples.dtype)
+    if layout.inverted:
+        samples = inverted(samples)
+    elif key.photometric == PHOTOMETRIC.MINISWHITE:
+        samples = (1 << max(bits, 8)) - 1 - samples
+    elif layout.indexed and layout.colormap:
+        samples = palette.colours(layout.colormap)[samples[..., 0]]
+    elif other := _other_colours(key):
+        mode, count = other
+        eight = (samples >> max(bits - 8, 0)).astype(np.uint8)
+        image = Image.frombytes(mode, eight.shape[1::-1], eight[..., :count].tobytes())
+        samples = np.dstack([np.asarray(as_rgb(image, key.iccprofile)), eight[..., count:]])
+    return samples, alpha
+
+
+def _other_colours(key: Any) -> tuple[str, int] | None:
+    if key.photometric == PHOTOMETRIC.YCBCR and key.compression in (6, 7, 33007, 34892):
+        return None  # The JPEG decoder gives RGB.
+    other = _OTHER_COLOURS.get(key.photometric)
+    return other if other and key.samplesperpixel >= other[1] and key.dtype.kind == "u" else None
+
+
+def _fills_its_type(key: Any) -> bool:
+    return bool(key.bitspersample == 8 * key.dtype.itemsize)
+
+
+def _resolution(key: Any) -> Resolution | None:
+    x, y, unit = (key.tags.valueof(code) for code in (282, 283, 296))
+    try:
+        return Resolution(x=x, y=y or x, unit=unit or 2)
+    except ValueError:  # It is absent, or divides by zero.
+        return None
+
+
+def _exif(tiff: Any, height: int, width: int) -> bytes | None:
+    # Pillow cannot follow a big-endian BigTIFF.
+    tagged = any(code in tiff.pages.first.tags for code in (*exif.SUB_DIRECTORIES, 271, 315, 33432))
+    if not tagged or (tiff.is_bigtiff and tiff.byteorder == ">"):
+        return None
+    tags = Image.Exif()
+    with Path(tiff.filehandle.path).open("rb") as file:
+        tags.bigtiff, tags.endian = tiff.is_bigtiff, tiff.byteorder
+        tags.load_from_fp(file, tiff.pages.first.offset)
+        if tiff.series[0].kind not in ("generic", "uniform"):
+            tags.pop(_DESCRIPTION, None)  # It describes the pages, not the picture.
+        return exif.carried(tags, height, width)

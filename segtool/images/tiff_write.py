@@ -1,0 +1,176 @@
+"""Writing TIFF, a plane at a time, in the layout of the file that the planes came from."""
+
+import math
+import struct
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from PIL import TiffImagePlugin
+
+from segtool.images import exif, palette
+from segtool.images.picture import Picture, alpha_as
+from segtool.images.series import Series
+from segtool.images.tiff_description import descriptions, page_shape
+from segtool.images.tiff_read import inverted, nodata_value
+
+_SOFTWARE, _DESCRIPTION, _ASCII, _LONG = 305, 270, 2, 4
+_LARGEST_CLASSIC = (1 << 32) - (1 << 27)
+_MASK = 4
+
+
+def write_tiff(file: IO[bytes], every: list[Series], planes: Iterator[Picture]) -> None:
+    every = [_without_palette(series) if series.alpha else series for series in every]
+    size = sum(
+        math.prod(s.tiff.shape) * math.prod(page_shape(s)[0]) * np.dtype(s.dtype).itemsize
+        for s in every
+    )
+    order: Any = ">" if every[0].tiff.big_endian else "<"
+    big, folder = size > _LARGEST_CLASSIC, Path(file.name).parent
+    directories = {} if big else _exif_directories(every[0])
+    with tifffile.TiffWriter(file, bigtiff=big, byteorder=order, ome=False, shaped=False) as tiff:
+        for series, description in zip(every, descriptions(every), strict=True):
+            options = _options(series, description)
+            if series is every[0]:
+                # tifffile will not write these pointers, so the code before each holds its place.
+                options["extratags"] += [(code - 1, _LONG, 1, 0, True) for code in directories]
+            with (
+                tempfile.TemporaryFile(dir=folder) as later,
+                tempfile.TemporaryFile(dir=folder) as masks,
+            ):
+                pages = _pages(series, islice(planes, series.planes), later, masks)
+                tiff.write(pages, **options)
+                if series.tiff.masked:
+                    _write_masks(tiff, series, masks)
+    if directories:
+        _append_directories(file, directories, order)
+
+
+def _without_palette(series: Series) -> Series:
+    """A palette cannot have alpha beside it."""
+    layout = series.tiff.model_copy(update={"colormap": None, "indexed": False})
+    return series.model_copy(update={"tiff": layout})
+
+
+def _options(series: Series, description: bytes | None) -> dict[str, Any]:
+    layout, (page, axes) = series.tiff, page_shape(series)
+    samples = math.prod(page) // math.prod(series.size)
+    colour = series.colour and not layout.indexed
+    extras = ["unspecified"] * (samples - (3 if colour else 1))
+    if series.alpha:
+        extras[_alpha_place(series) - samples] = "unassalpha"
+    photometric = "rgb" if colour else "miniswhite" if layout.inverted else "minisblack"
+    tags = {code: (kind, count, value) for code, kind, count, value in layout.tags}
+    for code, value in exif.parsed(series.exif).items():
+        if isinstance(value, str):
+            tags.setdefault(code, (_ASCII, 0, value.encode("latin-1", "replace")))
+    caption, software = (tags.pop(code, (0, 0, None))[2] for code in (_DESCRIPTION, _SOFTWARE))
+    options: dict[str, Any] = {
+        "shape": (math.prod(layout.shape), *page),
+        "dtype": series.dtype,
+        "photometric": "palette" if layout.colormap else photometric,
+        "planarconfig": {"SYX": "separate", "YXS": "contig"}.get(axes),
+        "extrasamples": extras or None,
+        "colormap": layout.colormap and palette.table(layout.colormap),
+        "iccprofile": series.profile,
+        "description": description or (caption if layout.dialect == "plain" else None),
+        "software": software or False,
+        "metadata": None,
+        "extratags": [(code, *tag, True) for code, tag in tags.items()],
+    }
+    if series.resolution:
+        resolution = series.resolution
+        options |= {"resolution": (resolution.x, resolution.y), "resolutionunit": resolution.unit}
+    if layout.dialect != "imagej":  # ImageJ opens a large stack only if it lies in one piece.
+        kind = np.dtype(series.dtype)
+        differences = kind.kind != "f" and kind.itemsize <= 2 and not layout.colormap
+        options |= {
+            "compression": "zlib",
+            "compressionargs": {"level": 1},
+            "predictor": differences,
+        }
+    return options
+
+
+def _pages(
+    series: Series, planes: Iterator[Picture], later: IO[bytes], masks: IO[bytes]
+) -> Iterator[np.ndarray]:
+    """In the file's order. Where that is channel by channel, the later ones wait on the disk."""
+    layout = series.tiff
+    inner = math.prod(layout.shape[layout.axes.index("C") + 1 :]) if "C" in layout.axes else 1
+    for number, picture in enumerate(planes):
+        if layout.masked:
+            np.save(masks, np.ones(picture.size, bool) if picture.mask is None else picture.mask)
+        first, *rest = (
+            np.ascontiguousarray(np.moveaxis(page, 2, 0) if layout.planar else page)
+            for page in np.split(_samples(series, picture), layout.channel_pages, 2)
+        )
+        for channel, page in enumerate(rest):
+            later.seek((channel * inner + number % inner) * page.nbytes)
+            later.write(page.data)
+        yield first
+        if (number + 1) % inner == 0:
+            later.seek(0)
+            for _ in range(len(rest) * inner):
+                yield np.frombuffer(later.read(first.nbytes), first.dtype).reshape(first.shape)
+
+
+def _samples(series: Series, picture: Picture) -> np.ndarray:
+    layout, samples = series.tiff, picture.pixels
+    if layout.indexed and layout.colormap:
+        nodata = nodata_value(layout, samples.dtype)
+        samples = palette.nearest(samples, layout.colormap, None if nodata is None else int(nodata))
+        if nodata is not None and picture.mask is not None:
+            samples[~picture.mask] = nodata
+    elif layout.inverted:
+        samples = inverted(samples)
+    if picture.alpha is None:
+        return samples
+    return np.insert(samples, _alpha_place(series), alpha_as(picture.alpha, samples.dtype), 2)
+
+
+def _alpha_place(series: Series) -> int:
+    at = series.tiff.alpha_at
+    return at if (3 if series.colour else 1) <= at < series.channels else series.channels
+
+
+def _write_masks(tiff: tifffile.TiffWriter, series: Series, masks: IO[bytes]) -> None:
+    masks.seek(0)
+    shaped = series.tiff.dialect == "shaped"
+    tiff.write(
+        (np.load(masks) for _ in range(series.planes)),
+        shape=(series.planes, *series.size),
+        dtype=bool,
+        photometric="mask",
+        subfiletype=_MASK,
+        description=f'{{"shape": {[series.planes, *series.size]}}}' if shaped else None,
+        software=False,
+        metadata=None,
+    )
+
+
+def _exif_directories(series: Series) -> dict[int, dict[int, Any]]:
+    tags = exif.parsed(series.exif)
+    return {code: exif.directory(tags, code) for code in exif.SUB_DIRECTORIES if code in tags}
+
+
+def _append_directories(
+    file: IO[bytes], directories: dict[int, dict[int, Any]], order: str
+) -> None:
+    file.seek(0)
+    header = file.read(8)
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        places = {code: tiff.pages.first.tags[code - 1].offset for code in directories}
+    for code, entries in directories.items():
+        directory = TiffImagePlugin.ImageFileDirectory_v2(header, group=code)
+        directory.update(entries)
+        end = file.seek(0, 2)
+        start = end + end % 2
+        file.write(bytes(start - end) + directory.tobytes(start))
+        file.seek(places[code])
+        file.write(struct.pack(f"{order}HHII", code, _LONG, 1, start))

@@ -1,0 +1,209 @@
+"""The two halves of a model on their own, with the code between them in a file."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.config.sections import ModelConfig
+from segtool.devices import CPU, require_memory
+from segtool.errors import SegtoolError
+from segtool.files import destination
+from segtool.images.conversion import Pass
+from segtool.images.picture import Picture, stored_as
+from segtool.images.read import ImageFile
+from segtool.images.series import Series
+from segtool.images.write import write_image
+from segtool.inference.jobs import Job
+from segtool.inference.predictor import Predictor
+from segtool.inference.tiles import Tile
+from segtool.model.layers import Bridge
+from segtool.model.network import Code
+from segtool.ops import Switches
+from segtool.ops.geometry import as_channels_last, halving
+from segtool.storage.code_file import CodeHeader, Part, Tensors, read_code, write_code, write_latent
+from segtool.storage.model_file import fingerprint
+
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    input: Path
+    output: Path
+    latent_shape: tuple[int, ...]
+    bits_per_pixel: dict[str, float]
+    """Of the latent, the switches and the whole file."""
+
+
+class Codec:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self._network = predictor, predictor.network
+        self._shape, self._fingerprint = self._network.config.model, fingerprint(self._network)
+        if self._shape.skips:
+            raise SegtoolError(
+                "this model has skip connections that go around its latent, so it has no code: "
+                "use `segtool reconstruct`"
+            )
+
+    def encode(self, job: Job, latent_only: bool = False) -> Encoding:
+        file = ImageFile(job.source)
+        pairs = zip(file.series, self._predictor.conversions(file), strict=True)
+        header = CodeHeader(
+            model=self._fingerprint, parts=[Part(series=s, conversion=c) for s, c in pairs]
+        )
+        pixels = sum(s.planes * s.height * s.width for s in file.series)
+        layouts = [_layout(self._shape, part) for part in header.parts]
+        size = sum(math.prod(shape) * t.itemsize for each in layouts for shape, t in each.values())
+        require_memory(CPU, 3 * size, f"the code of {job.source}")
+        pictures = map(file.read, range(len(file)))
+        parts = [self._encode_part(part, pictures) for part in header.parts]
+        (write_latent if latent_only else write_code)(job.output, header, parts)
+        stored = [item for part in parts for item in part.items()]
+        sizes = {
+            "latent": sum(t.nbytes for name, t in stored if name == "latent"),
+            "switches": sum(
+                t.nbytes for name, t in stored if "switches" in name and not latent_only
+            ),
+            "file": destination(job.output).stat().st_size,
+        }
+        rates = {name: 8 * size / pixels for name, size in sizes.items()}
+        return Encoding(job.source, job.output, tuple(parts[0]["latent"].shape), rates)
+
+    def decode(self, job: Job, quality: int | None = None) -> Series:
+        header, parts = read_code(job.source)
+        if header.model != self._fingerprint:
+            raise SegtoolError(
+                f"{job.source} was encoded by another model: {header.model[:12]}, "
+                f"not {self._fingerprint[:12]}"
+            )
+        pairs = list(zip(header.parts, parts, strict=True))
+        if not all(_fits(self._shape, *pair) for pair in pairs):
+            raise SegtoolError(f"{job.source} is damaged: its tensors do not fit its header")
+        results = [part.conversion.describe(part.series) for part in header.parts]
+        planes = (plane for pair in pairs for plane in self._decode_part(*pair))
+        write_image(job.output, results, planes, quality)
+        return results[0]
+
+    @torch.inference_mode()
+    def _encode_part(self, part: Part, pictures: Iterator[Picture]) -> Tensors:
+        layout, conversion = _layout(self._shape, part), part.conversion
+        around, masked = [], False
+        tensors = {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
+        for plane, picture in zip(range(part.series.planes), pictures, strict=False):
+            pixels = picture.filled()
+            for row, trip in enumerate(conversion.passes, plane * len(conversion.passes)):
+                for tile in self._predictor.tiles(picture.size):
+                    x = self._predictor.tensor(conversion.enter(pixels[tile.seen], trip.source))
+                    _store(tensors, row, tile, self._network.encode(x))
+            outside = conversion.beyond(pixels)
+            if picture.missing is not None:
+                outside |= picture.missing
+                pixels = np.where(picture.missing, picture.pixels, pixels)
+            around.append(pixels[outside])
+            tensors["around.where"][plane] = torch.from_numpy(np.packbits(outside))
+            if picture.alpha is not None:
+                tensors["alpha"][plane] = torch.from_numpy(picture.alpha.copy())
+            mask = np.ones(picture.size, bool) if picture.mask is None else picture.mask
+            tensors["mask"][plane] = torch.from_numpy(np.packbits(mask))
+            masked |= picture.mask is not None
+        if not masked:
+            del tensors["mask"]
+        if (values := np.concatenate(around)).size:
+            return tensors | {"around.values": torch.from_numpy(values)}
+        del tensors["around.where"]
+        return tensors
+
+    def _decode_part(self, part: Part, tensors: Tensors) -> Iterator[Picture]:
+        series, conversion, used = part.series, part.conversion, 0
+        for plane in range(series.planes):
+            # All that rendering needs of the source: what went around the network.
+            pixels = _blank(part)
+            if "around.where" in tensors:
+                outside = _unpacked(tensors["around.where"][plane], pixels.shape)
+                count = int(outside.sum())
+                pixels[outside] = tensors["around.values"][used : used + count].numpy()
+                used += count
+            alpha = tensors["alpha"][plane].numpy() if series.alpha else None
+            mask = _unpacked(tensors["mask"][plane], series.size) if "mask" in tensors else None
+            picture = Picture(pixels, alpha, mask, series.nodata)
+            if picture.missing is not None:
+                pixels = np.where(picture.missing, _blank(part), pixels)
+            run = partial(self._decode_tile, tensors, plane * len(conversion.passes))
+            yield self._predictor.render(picture, pixels, conversion, series, run)
+
+    def _decode_tile(
+        self, tensors: Tensors, first: int, number: int, _: Pass, tile: Tile
+    ) -> Tensor:
+        row, device, bridges = slice(first + number, first + number + 1), self._network.device, []
+        for level, widths in enumerate(self._shape.encoder):
+            rows, columns = tile.pooled(level).seen
+            g, switches = halving(rows.stop - rows.start, columns.stop - columns.start), None
+            if self._shape.pooling == "max":
+                packed = tensors[f"switches.{level + 1}"][row, *tile.pooled(level + 1).seen]
+                shape = 1, widths[-1], g.out_height, g.out_width
+                switches = Switches(packed.contiguous().to(device), g, shape)
+            bridges.append(Bridge((g.height, g.width), switches))
+        latent = tensors["latent"][row, :, *tile.pooled(len(bridges)).seen]
+        return self._network.decode(Code(as_channels_last(latent.to(device)), bridges))
+
+
+def _layout(shape: ModelConfig, part: Part) -> Layout:
+    """Of the tensors whose size follows from the header."""
+    series, rows = part.series, part.series.planes * len(part.conversion.passes)
+
+    def pooled(level: int) -> tuple[int, int]:
+        return -(-series.height >> level), -(-series.width >> level)
+
+    def bits(channels: int) -> tuple[tuple[int, int], torch.dtype]:
+        return (series.planes, -(-series.height * series.width * channels // 8)), torch.uint8
+
+    layout: Layout = {"around.where": bits(series.channels), "mask": bits(1)}
+    layout["latent"] = (rows, shape.encoder[-1][-1], *pooled(len(shape.encoder))), torch.float32
+    for stage, widths in enumerate(shape.encoder if shape.pooling == "max" else [], 1):
+        layout[f"switches.{stage}"] = (rows, *pooled(stage), -(-widths[-1] // 4)), torch.uint8
+    if series.alpha:
+        layout["alpha"] = (series.planes, *series.size), getattr(torch, series.dtype)
+    return layout
+
+
+def _fits(shape: ModelConfig, part: Part, tensors: Tensors) -> bool:
+    layout = _layout(shape, part)
+    for optional in {"mask", "around.where"} - tensors.keys():
+        del layout[optional]
+    found = {name: (tuple(t.shape), t.dtype) for name, t in tensors.items()}
+    if "around.where" in layout and found["around.where"] == layout["around.where"]:
+        count = int(np.unpackbits(tensors["around.where"].numpy()).sum())
+        layout["around.values"] = (count,), getattr(torch, part.series.dtype)
+    widths = {(s.stop - s.start, r.stop - r.start) for s, r in part.conversion.passes}
+    return found == layout and all(
+        i in (1, shape.channels) and o in (1, shape.output_channels) for i, o in widths
+    )
+
+
+def _store(tensors: Tensors, row: int, tile: Tile, code: Code) -> None:
+    deepest = tile.pooled(len(code.bridges))
+    tensors["latent"][row, :, *deepest.kept] = code.latent[0, :, *deepest.kept_within_seen]
+    for stage, bridge in enumerate(code.bridges, 1):
+        if bridge.switches is not None:
+            part, packed = tile.pooled(stage), bridge.switches.in_layout(1).packed
+            tensors[f"switches.{stage}"][row, *part.kept] = packed[0, *part.kept_within_seen]
+
+
+def _blank(part: Part) -> np.ndarray:
+    """Values that are in range, and are not no-data."""
+    series = part.series
+    pixels = np.empty((*series.size, series.channels), series.dtype)
+    for source, _ in part.conversion.passes:
+        inside = stored_as(np.linspace(*source.range, 5), pixels.dtype)
+        source.of(pixels)[...] = inside[np.argmax(inside != series.nodata)]
+    return pixels
+
+
+def _unpacked(bits: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    return np.unpackbits(bits.numpy(), count=math.prod(shape)).reshape(shape).view(bool)

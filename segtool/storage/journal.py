@@ -1,0 +1,73 @@
+"""What a folder job has done so far, so that the same command can carry on after a break.
+
+Each line is an `Entry`. The file is removed when the job has finished with no failure.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from segtool.files import ASIDE_PATTERN, destination
+
+_NAME = ".segtool-unfinished"
+
+Stamp = tuple[int, int]
+
+
+class Entry(BaseModel):
+    format_version: Literal[1] = 1
+    job: str
+    """A digest of the model, the options, the output's name and the state of its source."""
+    outputs: list[Stamp | None]
+    """Sizes and times: before the work, or after it if there is a result."""
+    result: str | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path, settings: object) -> None:
+        self._folder, self._settings = destination(folder), settings
+        self._entries: dict[str, Entry] = {}
+        path = self._folder / _NAME
+        for line in path.read_bytes().splitlines() if path.is_file() else ():
+            with suppress(ValueError):  # The break may have come in the middle of a line.
+                entry = Entry.model_validate_json(line)
+                self._entries[entry.job] = entry
+
+    def result(self, source: Path, outputs: list[Path]) -> str | None:
+        """What was recorded, if the work was finished and nothing has touched it since."""
+        entry = self._entries.get(self._job(source, outputs))
+        return entry.result if entry and entry.outputs == _stamps(outputs) else None
+
+    def own(self, source: Path, outputs: list[Path]) -> list[Path]:
+        """The outputs that this job made, and may make again without being forced."""
+        entry = self._entries.get(self._job(source, outputs))
+        if entry is None:
+            return []
+        states = zip(outputs, entry.outputs, _stamps(outputs), strict=False)
+        return [path for path, then, now in states if (then == now) == (entry.result is not None)]
+
+    def note(self, source: Path, outputs: list[Path], result: str | None = None) -> None:
+        """Once before the work, and once with its result."""
+        entry = Entry(job=self._job(source, outputs), outputs=_stamps(outputs), result=result)
+        if result is None and entry.job in self._entries:
+            for leftover in destination(outputs[0]).parent.glob(ASIDE_PATTERN):
+                leftover.unlink()
+        with (self._folder / _NAME).open("a") as file:
+            file.write(f"\n{entry.model_dump_json()}")
+
+    def close(self) -> None:
+        (self._folder / _NAME).unlink(missing_ok=True)
+
+    def _job(self, source: Path, outputs: list[Path]) -> str:
+        names = [str(destination(path)) for path in (source, *outputs)]
+        return hashlib.sha256(
+            ascii([self._settings, names, _stamps([source])]).encode()
+        ).hexdigest()
+
+
+def _stamps(paths: list[Path]) -> list[Stamp | None]:
+    places = map(destination, paths)
+    return [(p.stat().st_size, p.stat().st_mtime_ns) if p.exists() else None for p in places]

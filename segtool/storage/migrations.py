@@ -1,0 +1,51 @@
+"""Bringing the headers and tensors of older files up to date, one version at a time."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+Header = dict[str, Any]
+Migration = Callable[[Header, dict[str, Tensor]], Header]
+"""It may change the tensors in place."""
+
+
+def model_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 1 scaled each 16-bit picture by its own bit depth, and recorded no output type."""
+    config = header["config"] | {"input": {"white_levels": True}}
+    train = config.get("train", {})
+    if train.get("task") == "pairs" and (bits := train.get("target_bits")):
+        # It also wrote 16 for targets that had 8 bits, so only fewer prove a 16-bit target.
+        ranges = {"uint16": [0.0, 2.0**bits - 1]}
+        config["output"] = {"ranges": ranges, "dtype": "uint16" if bits < 16 else None}
+    return header | {"config": config}
+
+
+def checkpoint_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
+    def record(old: Header) -> Header:
+        return {key.removesuffix("_psnr"): value for key, value in old.items()}
+
+    header = model_from_1(header, tensors)
+    history, best = [*map(record, header["history"])], header["best"] and record(header["best"])
+    return header | {"cache": header.pop("pool"), "history": history, "best": best}
+
+
+def code_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 1 held one grey or RGB picture, scaled from zero to `white`."""
+
+    def text(data: bytes) -> str:
+        return base64.urlsafe_b64encode(data).decode()
+
+    channels, trips = header["channels"], len(tensors["latent"])
+    shared = {"dtype": header["dtype"], "colour": channels == 3}
+    series = {key: header[key] for key in ("height", "width", "channels")} | shared
+    series["png_colour"] = {k: text(bytes.fromhex(v)) for k, v in header["png_colour"].items()}
+    if "profile" in tensors:
+        series["profile"] = text(tensors.pop("profile").numpy().tobytes())
+    if "alpha" in tensors:
+        series["alpha"], tensors["alpha"] = True, tensors["alpha"][None]
+    step = channels // trips
+    passes = [[[i * step, (i + 1) * step, [0, header["white"]]]] * 2 for i in range(trips)]
+    conversion = shared | {"passes": passes, "headroom": 0}
+    return {"model": header["model"], "parts": [{"series": series, "conversion": conversion}]}

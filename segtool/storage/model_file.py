@@ -1,0 +1,52 @@
+"""The model file: weights and the config that rebuilds the network."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from segtool.config.file import parse_config
+from segtool.errors import SegtoolError
+from segtool.files import destination
+from segtool.model.network import Backend, Network
+from segtool.storage.container import Format, digest, kind_of, read_container, write_container
+from segtool.storage.migrations import model_from_1
+
+MODEL_FILE = "model.safetensors"
+MODEL = Format("model", (model_from_1,))
+
+
+def model_path(path: str | os.PathLike[str]) -> Path:
+    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+
+
+def save(model: Network, path: str | os.PathLike[str]) -> None:
+    """To a file, or to a folder's model file. It replaces a model, but no other kind of file."""
+    file = model_path(path)
+    if destination(file).exists() and kind_of(destination(file)) != MODEL.kind:
+        raise SegtoolError(f"{file} exists and is not a model, so it is not replaced")
+    write_container(file, MODEL, {"config": model.config.model_dump()}, model.state_dict())
+
+
+def load(path: str | os.PathLike[str], backend: Backend = "segtool") -> Network:
+    """The model in a run folder or model file, on the CPU and in eval mode."""
+    file = model_path(path)
+    stored = read_container(file, MODEL)
+    config = parse_config(stored.header.get("config"), str(file))
+    with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
+        model = Network(config, backend)
+    try:
+        model.load_state_dict(stored.tensors)
+    except RuntimeError as error:
+        raise SegtoolError(f"{file} is damaged: its weights do not fit its config") from error
+    return model.eval()
+
+
+def identify(model: Network) -> str:
+    """Differs between any two models that could give different results."""
+    return digest(model.config.model_dump(), model.state_dict())
+
+
+def fingerprint(model: Network) -> str:
+    """Names a model by its weights alone, so that it holds when later releases add config keys."""
+    return digest({}, model.state_dict())

@@ -1,0 +1,165 @@
+"""What the tasks that turn a picture into a picture share."""
+
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool import ops
+from segtool.config.sections import Config
+from segtool.data.batches import Batch, Sample
+from segtool.data.dataset import Dataset
+from segtool.data.example import Example
+from segtool.errors import SegtoolError
+from segtool.images.conversion import Channels, Conversion, Pass
+from segtool.images.levels import overall
+from segtool.images.metrics import psnr
+from segtool.images.read import ImageFile
+from segtool.images.series import Series
+from segtool.images.sheet import Panel
+from segtool.tasks import signals
+from segtool.tasks.protocol import Metric, Model
+
+_CHECKED_SIDE, _BLOCK = 128, 8
+
+
+class PictureTask:
+    """As it stands, the result has the input's channels, type and units."""
+
+    metric = Metric("psnr", "PSNR", "dB")
+    takes_targets = faithful = False
+    turns = True
+    """Whether a crop teaches the same when turned or flipped."""
+    dimmest: float | None = 1 / 64
+    """A frame that fills less of the range than this is from another instrument. A denoiser knows
+    its noise by its size, so it stretches a dim frame only as a last resort."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def fitted(self, dataset: Dataset) -> Config:
+        config = self.config
+        if not config.gives("model", "channels"):
+            colour = any(kind.colour for kind in dataset.inputs)
+            config = config.changed("model", channels=3 if colour else 1)
+        return self.with_input_ranges(config.changed("model", outputs=None), dataset)
+
+    def with_input_ranges(self, config: Config, dataset: Dataset) -> Config:
+        given, bits = config.input.ranges, config.train.input_bits
+        return config.changed("input", ranges=signals.fit_ranges(dataset, False, given, bits))
+
+    def conversion(self, file: ImageFile, series: Series) -> Conversion:
+        passes = tuple(Pass(source, source) for source in self.sources(file, series))
+        # A network that clamps its input would clip whatever headroom it was given.
+        headroom = 0 if self.config.model.clamp_input else signals.HEADROOM
+        return Conversion(
+            passes=passes, dtype=series.dtype, colour=series.colour, headroom=headroom
+        )
+
+    def sources(self, file: ImageFile, series: Series) -> list[Channels]:
+        levels, sources = file.levels(series), []
+        for start, stop in signals.groups(series.channels, self.config.model.channels):
+            joint = overall(levels[start:stop])
+            scale = signals.input_range(self.config, series.dtype, joint, self.dimmest)
+            sources.append(Channels(start, stop, scale))
+        return sources
+
+    def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
+        conversion = self.conversion(file, file.series_of(plane))
+        picture = file.read(plane)
+        return Example(picture.filled(), None, shown(file, picture.hidden), conversion)
+
+    def draw(self, examples: list[Example], rng: np.random.Generator) -> Sample:
+        crop = examples[int(rng.random() * len(examples))].random_crop(self.config.train.crop, rng)
+        return self.sample(crop.turned(int(rng.random() * 8)) if self.turns else crop, rng)
+
+    def sample(self, example: Example, rng: np.random.Generator) -> Sample:
+        conversion, shape = example.conversion, self.config.model
+        source, result = conversion.passes[int(rng.random() * len(conversion.passes))]
+        x = conversion.enter(example.input, source)
+        y = None if example.target is None else conversion.enter(example.target, result)
+        x, y = self.lesson(x, y, rng)
+        weight = None if example.shown is None else result.of(example.shown)
+        return Sample(
+            _filling(x, shape.channels),
+            y if y is None else _filling(y, shape.output_channels),
+            weight,
+        )
+
+    def lesson(
+        self, x: np.ndarray, y: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The network's input and target for these values. No target means the input itself."""
+        return x, y
+
+    def loss(
+        self, model: Model, own: Model, batch: Batch, progress: float
+    ) -> tuple[Tensor, Tensor]:
+        return weighted_sum((model(batch.input) - batch.target).square(), batch.weight)
+
+    def score(self, loss: float) -> float:
+        return psnr(loss)
+
+    def validate(self, model: Model, batches: list[Batch]) -> float:
+        sums = (self.loss(model, model, batch, 0) for batch in batches)
+        return fmean(psnr(float(total / count.clamp(min=1))) for total, count in sums)
+
+    def fault(self, model: Model, batches: list[Batch], settled: bool) -> str | None:
+        errors, targets, sums = [], [], torch.zeros(3)
+        for batch in batches:
+            top, left = (max(length - _CHECKED_SIDE, 0) // 2 for length in batch.input.shape[2:])
+            area = np.s_[..., top : top + _CHECKED_SIDE, left : left + _CHECKED_SIDE]
+            x, target = batch.input[area], batch.target[area]
+            output, blank = model(torch.cat([x, torch.full_like(x, 0.5)])).split(len(x))
+            counted = (
+                torch.ones_like(target, dtype=torch.bool)
+                if batch.weight is None
+                else batch.weight[area] > 0
+            )
+            errors.append((output - target)[counted])
+            targets.append(target[counted])
+            spreads = _coarse(output - blank), _coarse(target), target.var((2, 3)).mean()
+            sums += torch.stack(spreads).cpu()
+        error, flat = torch.cat(errors).square().mean(), torch.cat(targets).var()
+        if error > (2 * flat + 0.01 if settled else 4):
+            return "diverged: a blank picture would be closer to the truth than its output is"
+        response, structure, spread = sums.tolist()
+        # Noise alone leaves a 64th of its variance in the blocks, and is rightly flattened.
+        if (
+            structure > spread / 16 + 1e-6
+            and response < structure * (0.05 if settled else 1e-5) ** 2
+        ):
+            return "collapsed: its output does not follow its input"
+        return None
+
+    def preview(self, batch: Batch, output: Tensor) -> list[Panel]:
+        panels = {"input": batch.input, "output": output}
+        if batch.target is not batch.input:
+            panels["target"] = batch.target
+        if batch.weight is not None:
+            counted = batch.weight.amax(1, keepdim=True) > 0
+            panels = {caption: x.where(counted, 1) for caption, x in panels.items()}
+        return [(caption, x[0].permute(1, 2, 0).numpy()) for caption, x in panels.items()]
+
+
+def shown(file: ImageFile, hidden: np.ndarray | None) -> np.ndarray | None:
+    if hidden is not None and hidden.all():
+        planes = "has planes that are" if len(file) > 1 else "is"
+        raise SegtoolError(f"{file.path}: it {planes} wholly transparent, or without data")
+    return None if hidden is None else ~hidden
+
+
+def weighted_sum(errors: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    if weight is None:
+        return errors.sum(), errors.new_full((), errors.numel())
+    return (errors * weight).sum(), weight.sum()
+
+
+def _filling(values: np.ndarray, channels: int) -> np.ndarray:
+    return values if values.shape[2] == channels else values.repeat(channels, 2)
+
+
+def _coarse(x: Tensor) -> Tensor:
+    """The variance of a picture's block means."""
+    return ops.avg_pool2d(x, _BLOCK, ceil_mode=True).var((2, 3), correction=0).mean()

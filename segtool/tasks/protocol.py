@@ -1,0 +1,71 @@
+"""What the loop, the predictor and the command line may ask of a task."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from segtool.config.sections import Config
+from segtool.data.batches import Batch, Sample
+from segtool.data.dataset import Dataset
+from segtool.data.example import Example
+from segtool.images.conversion import Conversion
+from segtool.images.read import ImageFile
+from segtool.images.series import Series
+from segtool.images.sheet import Panel
+
+Model = Callable[[Tensor], Tensor]
+
+
+class Metric(NamedTuple):
+    """Higher is better."""
+
+    key: str
+    """In JSON, after "train_" and "validation_"."""
+    name: str
+    unit: str
+    against: str = ""
+    """Says so, if it is not measured against the truth."""
+
+
+class Task(Protocol):
+    config: Config
+    metric: Metric
+    takes_targets: bool
+    faithful: bool
+    """Whether the result should be the input, so that likeness to it is a score."""
+
+    def __init__(self, config: Config) -> None: ...
+
+    def fitted(self, dataset: Dataset) -> Config:
+        """The config with what only the pictures can tell: its input and output above all."""
+
+    def conversion(self, file: ImageFile, series: Series) -> Conversion:
+        """How the planes of a series enter the network, and what its output becomes."""
+
+    def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
+
+    def draw(self, examples: list[Example], rng: np.random.Generator) -> Sample:
+        """A random crop to train on."""
+
+    def sample(self, example: Example, rng: np.random.Generator) -> Sample:
+        """The whole of an example, as the network meets it."""
+
+    def loss(
+        self, model: Model, own: Model, batch: Batch, progress: float
+    ) -> tuple[Tensor, Tensor]:
+        """A sum over the batch, and how many terms it has.
+
+        `own` is `model` less its link to other processes, for passes that teach it nothing.
+        """
+
+    def score(self, loss: float) -> float:
+        """The metric that a mean loss stands for."""
+
+    def validate(self, model: Model, batches: list[Batch]) -> float: ...
+
+    def fault(self, model: Model, batches: list[Batch], settled: bool) -> str | None:
+        """Why the model is useless, if it is. Until it has `settled`, it may well be poor."""
+
+    def preview(self, batch: Batch, output: Tensor) -> list[Panel]: ...

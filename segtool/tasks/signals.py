@@ -1,0 +1,79 @@
+"""Fitting one range to a dataset, and choosing the range for a file."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from segtool.config.sections import Config
+from segtool.data.dataset import Dataset, Kind
+from segtool.images.levels import BYTE, Levels, Range, enclosing, overall, typical, white_level
+from segtool.images.read import ImageFile
+
+HEADROOM = 1.0
+_STRAYING = 0.25  # Of a range: how far outside it a picture's median may lie.
+
+
+def fit_ranges(
+    dataset: Dataset, of_targets: bool, given: dict[Any, list[float]], bits: int | None
+) -> dict[Any, list[float]]:
+    """One for each type of file in the dataset, unless it is `given` or set by `bits`."""
+    kinds = dataset.targets if of_targets else dataset.inputs
+    ranges = {"uint8": list(BYTE)} | ({"uint16": [0, (1 << bits) - 1]} if bits else {}) | given
+    measured: dict[str, list[Levels | None]] = defaultdict(list)
+
+    def measure(file: ImageFile, target: ImageFile | None, plane: int) -> bool:
+        file = target if of_targets and target else file
+        series = file.series_of(plane)
+        if series.dtype not in ranges:
+            measured[series.dtype].append(overall(file.levels(series)))
+        return True
+
+    if any(kind.dtype not in ranges for kind in kinds):
+        dataset.sample(measure)
+    ranges |= {dtype: list(enclosing(typical(group), dtype)) for dtype, group in measured.items()}
+    present = {kind.dtype for kind in kinds}
+    return {d: [*map(float, ends)] for d, ends in ranges.items() if d in present or d != "uint8"}
+
+
+def fixed_range(config: Config, dtype: str) -> Range | None:
+    """One that the file's own values have no say in."""
+    if dtype == "uint16" and config.train.input_bits:
+        return Range(0, (1 << config.train.input_bits) - 1)
+    return stored_range(config.input.ranges, dtype) or BYTE if dtype == "uint8" else None
+
+
+def stored_range(ranges: dict[Any, list[float]], dtype: str) -> Range | None:
+    return Range(*ranges[dtype]) if dtype in ranges else None
+
+
+def input_range(config: Config, dtype: str, levels: Levels | None, dimmest: float | None) -> Range:
+    """The dataset's, unless the file is plainly from another instrument.
+
+    That is one of another type, one that spans less than `dimmest` of the range, or one whose bulk
+    lies outside it. With no `dimmest`, only the type counts.
+    """
+    if fixed := fixed_range(config, dtype):
+        return fixed
+    if config.input.white_levels and dtype == "uint16":
+        return white_level(levels)
+    own, stored = enclosing(levels, dtype), stored_range(config.input.ranges, dtype)
+    if stored is None or levels is None or dimmest is None:
+        return stored or own
+    if levels.high - levels.low < dimmest * stored.span:
+        return own
+    if -_STRAYING <= (levels.middle - stored.black) / stored.span <= 1 + _STRAYING:
+        return stored
+    return Range(own.black, own.black + max(own.span, stored.span))
+
+
+def groups(channels: int, network: int) -> list[tuple[int, int]]:
+    """The first channels go through the network together if they fill it, and the rest alone."""
+    together = network if channels >= network else 1
+    return [(0, together), *((channel, channel + 1) for channel in range(together, channels))]
+
+
+def usual_channels(kinds: Counter[Kind]) -> int:
+    """Three if there is any colour, as grey can be repeated. Otherwise the most common number."""
+    counts = Counter[int]()
+    for kind, planes in kinds.items():
+        counts[kind.channels] += planes
+    return max(counts) if counts.keys() == {1, 3} else counts.most_common(1)[0][0]

@@ -1,0 +1,40 @@
+"""The learning curve and the preview that a run leaves behind."""
+
+import io
+from pathlib import Path
+
+import torch
+
+from segtool.data.batches import Batch
+from segtool.files import write_file
+from segtool.images.sheet import sheet
+from segtool.images.write import write_picture
+from segtool.model.network import Network
+from segtool.storage.run_folder import Run
+from segtool.tasks.protocol import Metric, Task
+
+
+def write_curve(path: Path, run: Run, metric: Metric) -> None:
+    from matplotlib.figure import Figure  # Slow to import, and not needed until the run ends.
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for label, records, key in (
+        ("training crops", run.history, "train"),
+        ("validation", run.validated, "validation"),
+    ):
+        axes.plot([r.step for r in records], [getattr(r, key) for r in records], ".-", label=label)
+    if run.best and run.best.validation is not None:
+        axes.plot(run.best.step, run.best.validation, "k*", markersize=11, label="saved model")
+    axes.set(xlabel="step", ylabel=f"{metric.name}{metric.against} ({metric.unit})")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", dpi=110)
+    write_file(path, stream.getvalue())
+
+
+@torch.no_grad()
+def write_preview(path: Path, model: Network, task: Task, batches: list[Batch]) -> None:
+    rows = [task.preview(batch, model(batch.input.to(model.device)).cpu()) for batch in batches[:3]]
+    write_picture(path, sheet(rows))

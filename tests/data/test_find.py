@@ -1,0 +1,46 @@
+import pytest
+from pictures import save
+
+from segtool.data.find import find_images, find_sources
+from segtool.errors import SegtoolError
+
+
+def test_nested_names_links_and_clutter(tmp_path):
+    folder = tmp_path / "photos"
+    wanted = [save(folder / name) for name in ("A.JPG", "sub/猫 [1].png", "sub/deeper/ü.TiF")]
+    for name in "._A.JPG", ".thumbs/a.png", "__MACOSX/a.png", "@eaDir/a.png":
+        save(folder / name)
+    (folder / "Thumbs.db").touch()
+    (folder / "sub" / "loop").symlink_to(folder)
+    (folder / "alias").symlink_to(folder / "sub")
+    (folder / "linked").symlink_to(save(tmp_path / "elsewhere" / "b.png").parent)
+    assert find_images(folder, pytest.fail) == sorted([*wanted, folder / "linked" / "b.png"])
+
+
+def test_pairs_match_whatever_the_extension_and_the_rest_are_named(tmp_path):
+    for name in "x/a.jpg", "x/b.png", "lonely.png", "twice.png", "clean/x/A.tif", "clean/x/b.png":
+        save(tmp_path / name)
+    for name in "x/b.jpg", "twice.jpg", "twice.tif", "spare.png":
+        save(tmp_path / "clean" / name)
+    problems = []
+    pairs = find_sources([tmp_path], tmp_path / "clean", problems.append).values()
+    assert [(a.name, b.name) for a, b in pairs] == [("a.jpg", "A.tif"), ("b.png", "b.png")]
+    for problem, text in zip(
+        problems, ["lonely.png: no target", "could be", "spare.png"], strict=True
+    ):
+        assert text in problem
+
+
+def test_no_pairs_at_all_is_one_error(tmp_path):
+    inputs, targets = (save(tmp_path / name / f"{name}.png").parent for name in "ab")
+    with pytest.raises(SegtoolError, match="no pairs found"):
+        find_sources([inputs], targets, pytest.fail)
+
+
+def test_a_lone_file_takes_a_target_file_or_finds_it_in_a_folder(tmp_path):
+    source, target = save(tmp_path / "a.png"), save(tmp_path / "to" / "a.tif")
+    other = save(tmp_path / "to" / "b.tif")
+    for given, found in (target.parent, target), (other, other):
+        assert [*find_sources([source], given, pytest.fail).values()] == [(source, found)]
+    with pytest.raises(SegtoolError, match="needs one file"):
+        find_sources([tmp_path], target, pytest.fail)

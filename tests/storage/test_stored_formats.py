@@ -1,0 +1,71 @@
+"""What users have stored must open in every later release. Add fixtures; never regenerate them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pictures import FIXTURES, read
+
+from segtool.bench.baseline import read_profile
+from segtool.storage.code_file import LATENT
+from segtool.storage.container import read_container
+
+V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
+CPU = "--device", "cpu"
+
+
+def assert_expected(path, expected=V1 / "expected.png"):
+    ours, theirs = read(Path(path)).pixels, read(expected).pixels
+    assert ours.dtype == theirs.dtype
+    np.testing.assert_allclose(ours.astype(float), theirs, atol=1)
+
+
+def test_model_and_code(segtool):
+    segtool("reconstruct", V1 / "in" / "cat.png", "--model", V1 / "run", "--out", "a.png", *CPU)
+    assert_expected("a.png")
+    segtool("decode", V1 / "code.safetensors", "--model", V1 / "run", "--out", "b.png", *CPU)
+    assert_expected("b.png")
+    assert read_container(V1 / "latent.safetensors", LATENT).tensors["latent"].shape == (1, 4, 4, 5)
+
+
+@pytest.mark.parametrize("task", ["reconstruct", "self-denoise", "pairs"])
+def test_version_1_models_of_16_bit_data_give_what_they_gave(segtool, task):
+    model = V1 / "deep" / f"{task}.safetensors"
+    segtool("reconstruct", V1 / "deep" / "cat.tif", "--model", model, "--out", "a.tif", *CPU)
+    assert_expected("a.tif", model.with_suffix(".tif"))
+
+
+def test_a_version_1_code_of_16_bit_data(segtool):
+    model = "--model", V1 / "deep" / "reconstruct.safetensors"
+    segtool("decode", V1 / "deep" / "code.safetensors", *model, "--out", "a.tif", *CPU)
+    assert_expected("a.tif", V1 / "deep" / "reconstruct.tif")
+
+
+def test_version_2_model_and_code(segtool):
+    for command, source in (
+        ("reconstruct", V2 / "in" / "cat.tif"),
+        ("decode", V2 / "code.safetensors"),
+    ):
+        segtool(command, source, "--model", V2 / "run", "--out", f"{command}.tif", *CPU)
+        assert_expected(f"{command}.tif", V2 / "expected.tif")
+
+
+@pytest.mark.parametrize("version", [V1, V2], ids=lambda folder: folder.name)
+def test_run_folder(segtool, version):
+    shutil.copytree(version / "run", "run")
+    assert (
+        segtool(
+            "train", version / "in", "--out", "run", "--resume", "--steps", "210", "--json"
+        ).json["steps"]
+        == 210
+    )
+    before, after = (
+        json.loads((p / "metrics.json").read_text()) for p in (version / "run", Path("run"))
+    )
+    assert after["history"][:-1] == before["history"]
+
+
+def test_profile():
+    assert read_profile(V1 / "profile.json").layers[0].output_shape == (1, 4, 4, 4)
