@@ -4,7 +4,7 @@ NATIVE := $(wildcard segtool/ops/cpu/csrc/*)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 EDITABLE := $(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/dev
 
-.PHONY: demo install test lint format asan gpu-check
+.PHONY: demo install test test-oldest lint format asan gpu-check
 
 demo: install
 	rm -rf runs/demo
@@ -26,6 +26,15 @@ lint: .venv/installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# Every dependency at the lowest version that pyproject.toml allows, in an environment of its own.
+test-oldest:
+	$(PYTHON) -m venv build/oldest/env
+	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' \
+		> build/oldest/versions.txt
+	build/oldest/env/bin/pip install -q -Cbuild-dir=build/oldest/objects -r build/oldest/versions.txt \
+		. hypothesis pytest scikit-image
+	build/oldest/env/bin/pytest -q
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix .

@@ -12,9 +12,12 @@ from segtool.cli import app
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_library_example(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1], {})
+def test_the_library_examples(capsys, photos, monkeypatch):
+    monkeypatch.chdir(photos.parent)
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S):
+        exec(code, {})
     assert "(between layers)" in capsys.readouterr().out
+    assert (photos.parent / "mine.safetensors").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

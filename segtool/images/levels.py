@@ -85,8 +85,9 @@ def enclosing(levels: Levels | None, dtype: str) -> Range:
 
 
 def white_level(levels: Levels | None) -> Range:
-    """The first of 8, 10, 12, 14 and 16 bits that holds the peak."""
-    used = int(levels.peak if levels else 0).bit_length()
+    """The first of 8, 10, 12, 14 and 16 bits that holds the peak, unless that is a far outlier."""
+    _, _, high, peak = levels or (0, 0, 0, 0)
+    used = int(peak if peak < 4 * high else high).bit_length()
     return Range(0, (1 << max(8, used + used % 2)) - 1)
 
 

@@ -61,8 +61,8 @@ class Tally:
         self._sums[:2] += _weighted(errors[:, :_TILE, :_TILE], visible[:, :_TILE, :_TILE])
         if x.shape[1] >= window[0] and x.shape[2] >= window[1]:
             scores = _similarity(x[None], y[None], window)
-            centres = visible[:, window[0] // 2 :, window[1] // 2 :]
-            self._sums[2:] += _weighted(scores, centres[:, : scores.shape[1], : scores.shape[2]])
+            shares = torch.ones_like(scores) if visible.all() else _local_means(visible, window)
+            self._sums[2:] += _weighted(scores, shares)
 
 
 def _planes(picture: Picture, scale: Range) -> Tensor:
@@ -75,15 +75,16 @@ def _weighted(values: Tensor, weights: Tensor) -> tuple[float, float]:
     return float((values * weights).sum()), float(weights.sum())
 
 
+def _local_means(x: Tensor, window: tuple[int, int]) -> Tensor:
+    return ops.avg_pool2d(ops.avg_pool2d(x, (window[0], 1), 1), (1, window[1]), 1)
+
+
 def _similarity(x: Tensor, y: Tensor, window: tuple[int, int]) -> Tensor:
     """SSIM of each whole window of each channel."""
     # In sums and differences, the formula needs four local means where it usually takes five.
     level = (x + y).clamp_(0, 2).mean()
     both = torch.cat([x + y - level, x - y])
-    means, squares = (
-        ops.avg_pool2d(ops.avg_pool2d(t, (window[0], 1), 1), (1, window[1]), 1)
-        for t in (both, both * both)
-    )
+    means, squares = _local_means(both, window), _local_means(both * both, window)
     count = window[0] * window[1]
     spread = squares.addcmul_(means, means, value=-1).clamp_(min=0).mul_(count / max(count - 1, 1))
     bright, gap = (means[0] + level).square_().add_(2 * 0.01**2), means[1].square()

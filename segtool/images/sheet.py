@@ -39,20 +39,20 @@ def comparison(
 def sheet(rows: list[list[Panel]]) -> Picture:
     from torchvision.utils import make_grid  # Slow to import, and seldom needed.
 
-    panels = [panel for row in rows for panel in row]
-    width = max(_NARROWEST, *(values.shape[1] for _, values in panels))
-    height = _CAPTION + max(values.shape[0] for _, values in panels)
-    cells = [torch.from_numpy(_cell(*panel, width, height)).permute(2, 0, 1) for panel in panels]
-    grid = make_grid(cells, len(rows[0]), _GAP, pad_value=255)
-    return Picture(grid.permute(1, 2, 0).numpy())
+    width = max(_NARROWEST, *(values.shape[1] for row in rows for _, values in row))
+    strips = [
+        make_grid([_cell(*panel, width) for panel in row], len(row), _GAP, pad_value=255)
+        for row in rows
+    ]
+    return Picture(torch.cat(strips, 1).permute(1, 2, 0).numpy())
 
 
-def _cell(caption: str, values: np.ndarray, width: int, height: int) -> np.ndarray:
-    cell = Image.new("RGB", (width, height), "white")
+def _cell(caption: str, values: np.ndarray, width: int) -> torch.Tensor:
+    cell = Image.new("RGB", (width, _CAPTION + len(values)), "white")
     ImageDraw.Draw(cell).text((0, 4), caption, "black", ImageFont.load_default(14))
     rgb = (_rgb(values).clip(0, 1) * 255).round().astype(np.uint8)
     cell.paste(Image.fromarray(rgb), (0, _CAPTION))
-    return np.array(cell)
+    return torch.from_numpy(np.array(cell)).permute(2, 0, 1)
 
 
 def _rgb(values: np.ndarray) -> np.ndarray:

@@ -277,10 +277,10 @@ def _fills_its_type(key: Any) -> bool:
 
 
 def _resolution(key: Any) -> Resolution | None:
-    x, y, unit = (key.tags.valueof(code) for code in (282, 283, 296))
+    x, y, unit = key.tags.valueof(282), key.tags.valueof(283), key.tags.valueof(296, 2)
     try:
-        return Resolution(x=x, y=y or x, unit=unit or 2)
-    except ValueError:  # It is absent, or divides by zero.
+        return Resolution(x=x, y=y or x, unit=int(unit))
+    except (ValueError, TypeError):  # It is absent, or divides by zero.
         return None
 
 

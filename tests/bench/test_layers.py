@@ -4,6 +4,7 @@ import pytest
 import torch
 from pictures import random_model
 from torch import nn
+from torchvision import models
 
 from segtool import profile_layers
 from segtool.bench.baseline import compare_profiles, require_no_slower
@@ -114,7 +115,6 @@ def test_a_fused_block_is_one_row_that_counts_the_work_it_really_does():
     ("name", "rows"), [("resnet18", "layer1.0.relu #2"), ("vgg16", "classifier.6")]
 )
 def test_torchvision_models(name, rows):
-    models = pytest.importorskip("torchvision.models")
     model = getattr(models, name)()
     result = profile(model, torch.rand(2, 3, 32, 32))
     assert rows in [row.name for row in result.layers]

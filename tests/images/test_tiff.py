@@ -23,7 +23,9 @@ def values(shape, dtype="uint16"):
 
 
 def contents(path):
-    layout = attrgetter("photometric", "extrasamples", "planarconfig")
+    layout = attrgetter(
+        "photometric", "extrasamples", "planarconfig", "resolution", "resolutionunit"
+    )
     with tifffile.TiffFile(path) as tiff:
         return [
             (s.kind, s.axes, s.shape, s.dtype, s.asarray().tobytes(), *layout(s.keyframe))
