@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 from pictures import random_model
-from segtool.training.batches import Batch
-from segtool.training.loss import squared_error
 
 from segtool import ops
+from segtool.data.batches import Batch
+from segtool.tasks import task_of
 from segtool.training.optimizer import Optimizer
 
 pytest.importorskip("triton")
@@ -95,7 +95,7 @@ def test_a_training_step_never_waits_for_the_gpu(preset):
     try:
         for number in range(1, 12):
             with torch.autocast("cuda", torch.bfloat16):
-                total, _ = squared_error(model, Batch(x, x, None, None))
+                total, _ = task_of(model.config).loss(model, model, Batch(x, x, None, None), 0)
             total.backward()
             optimizer.step(number, 1e-3)
             torch.cuda.set_sync_debug_mode("error")  # The first step may: it sets libraries up.
