@@ -45,6 +45,9 @@ class ArrayReader:
             )
         ]
 
+    def exif(self) -> None:
+        return None
+
     def read(self, series: int, plane: int) -> Picture:
         return Picture(self._planes[np.unravel_index(plane, self._planes.shape[:-3])])
 

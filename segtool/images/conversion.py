@@ -39,7 +39,8 @@ class Conversion(Facts):
     passes: Annotated[tuple[Pass, ...], Field(min_length=1)]
     dtype: DType
     colour: bool
-    """These two describe the result."""
+    foreign: bool = False
+    """These three describe the result. A foreign one is not in its source's units."""
     headroom: Annotated[FiniteFloat, Field(ge=0)]
     """The network sees this far beyond 0 and 1. What lies further out goes around it, so a hot
     pixel or a star keeps its value and does not splash over its neighbours."""
@@ -97,13 +98,13 @@ class Conversion(Facts):
 
     def describe(self, series: Series) -> Series:
         """The result's series, which keeps all of the source's that still holds."""
-        if (self.channels, self.dtype, self.colour) == (
-            series.channels,
-            series.dtype,
-            series.colour,
+        kind = self.channels, self.dtype, self.colour
+        encoded = series.tiff.indexed or series.tiff.inverted
+        if kind == (series.channels, series.dtype, series.colour) and not (
+            self.foreign and encoded
         ):
             return series
-        return recast(series, self.channels, self.dtype, self.colour)
+        return recast(series, *kind)
 
     def finish(self, pixels: np.ndarray, source: Picture, result: Series) -> Picture:
         """No-data stays where it was, and nothing else comes to look like it."""

@@ -46,10 +46,13 @@ class PhotoReader:
         with Image.open(path, formats=_FORMATS) as image:
             check_size(image.height, image.width)
             refuse_animation(_count_frames(image))
-            self._orientation = image.getexif().get(Base.Orientation)
+            self._tags = image.getexif()
             self._padding = _READ_AHEAD if image.format in ("JPEG", "MPO") else b""
             grey = image.mode in ("1", "L", "LA") or has_grey_palette(image)
             self.series = [describe(image, "uint8", grey, image.has_transparency_data)]
+
+    def exif(self) -> bytes | None:
+        return exif.carried(self._tags, *self.series[0].size)
 
     def read(self, series: int, plane: int) -> Picture:
         described, data = self.series[0], self._path.read_bytes() + self._padding
@@ -59,7 +62,7 @@ class PhotoReader:
             )
             mode = ("RGB" if described.colour else "L") + "A" * described.alpha
             samples = np.asarray(image if image.mode == mode else image.convert(mode))
-        return assemble(samples, described, self._orientation)
+        return assemble(samples, described, self._tags.get(Base.Orientation))
 
 
 def describe(image: Image.Image, dtype: Any, grey: bool, alpha: bool, **more: Any) -> Series:
@@ -81,7 +84,6 @@ def describe(image: Image.Image, dtype: Any, grey: bool, alpha: bool, **more: An
         colour=not grey,
         alpha=alpha,
         profile=srgb_profile() if profile and image.mode == "CMYK" else profile,
-        exif=exif.carried(tags, height, width),
         resolution=resolution,
         **more,
     )

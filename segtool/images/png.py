@@ -34,14 +34,17 @@ class PngReader:
         colour = {name.decode(): chunks.pop(name) for name in _COLOUR if name in chunks}
         header = io.BytesIO(SIGNATURE + _packed(chunks | {b"IDAT": b""}))
         with Image.open(header, formats=["PNG"]) as image:
-            self._orientation = Image.Image.getexif(image).get(Base.Orientation)
+            self._tags = Image.Image.getexif(image)
             dtype, grey = f"uint{max(bits, 8)}", not kind & 2 or has_grey_palette(image)
             alpha = bool(kind & 4) or b"tRNS" in chunks
             self.series = [describe(image, dtype, grey, alpha, png_colour=colour)]
 
+    def exif(self) -> bytes | None:
+        return exif.carried(self._tags, *self.series[0].size)
+
     def read(self, series: int, plane: int) -> Picture:
         samples = imagecodecs.png_decode(self._path.read_bytes())
-        return assemble(samples, self.series[0], self._orientation)
+        return assemble(samples, self.series[0], self._tags.get(Base.Orientation))
 
 
 def write_png(file: IO[bytes], series: Series, samples: np.ndarray) -> None:

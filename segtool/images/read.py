@@ -24,6 +24,8 @@ _PLANES_MEASURED = 9
 class Reader(Protocol):
     series: list[Series]
 
+    def exif(self) -> bytes | None: ...
+
     def read(self, series: int, plane: int) -> Picture: ...
 
 
@@ -41,6 +43,14 @@ class ImageFile:
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    def with_exif(self) -> list[Series]:
+        """`series` leaves it out, as it is slow to parse and only a result needs it."""
+        with self._named():
+            return [
+                self.series[0].model_copy(update={"exif": self._reader.exif()}),
+                *self.series[1:],
+            ]
 
     def series_of(self, plane: int) -> Series:
         return self.series[self._locate(plane)[0]]

@@ -35,7 +35,8 @@ def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
         kept = [pair for pair in zip(old.axes, old.shape, strict=True) if pair[0] != "C"]
         changes = {"axes": "".join(a for a, _ in kept), "shape": tuple(n for _, n in kept)}
     changes |= {"inverted": False, "colormap": None, "indexed": False, "tags": tuple(tags)}
-    changes |= {"masked": old.masked or (holes and nodata is None), "alpha_at": -1}
+    maskable = old.dialect in ("plain", "shaped")
+    changes |= {"masked": maskable and (old.masked or (holes and nodata is None)), "alpha_at": -1}
     layout = old.model_copy(update=changes)
     if old.dialect == "imagej" and old.description:
         lines = [
@@ -46,7 +47,9 @@ def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
     elif old.dialect == "plain":
         layout = layout.model_copy(update={"description": None})
     values = {"channels": channels, "dtype": dtype, "colour": colour, "nodata": nodata}
-    return series.model_copy(update=values | {"tiff": layout, "profile": None, "png_colour": {}})
+    if colour != series.colour:
+        values |= {"profile": None, "png_colour": {}}
+    return series.model_copy(update=values | {"tiff": layout})
 
 
 def page_shape(series: Series) -> tuple[tuple[int, ...], str]:
@@ -97,7 +100,7 @@ def _ome(every: list[Series]) -> bytes:
         _set(pixels, SizeX=series.width, SizeY=series.height)
         _set(pixels, Type=_OME_TYPES.get(series.dtype, series.dtype))
         _fit_channels(pixels, series)
-        first_page += pages * (1 + series.tiff.masked)
+        first_page += pages
     return bytes(document.toxml(encoding="UTF-8"))
 
 

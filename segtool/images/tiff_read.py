@@ -53,6 +53,9 @@ class TiffReader:
             self._tiff, self._groups = tiff, _find_groups(tiff)
             self.series = [_describe(tiff, group) for group in self._groups]
 
+    def exif(self) -> bytes | None:
+        return _exif(self._tiff, *self.series[0].size)
+
     def read(self, series: int, plane: int) -> Picture:
         group, described = self._groups[series], self.series[series]
         layout, key = described.tiff, group.key
@@ -185,7 +188,6 @@ def _describe(tiff: Any, group: _Pages) -> Series:
         planes=math.prod(layout.shape) // layout.channel_pages,
         nodata=nodata,
         profile=profile,
-        exif=_exif(tiff, height, width) if key.index == 0 else None,
         resolution=resolution,
         tiff=layout,
     )

@@ -3,6 +3,7 @@
 import math
 import struct
 import tempfile
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -38,14 +39,11 @@ def write_tiff(file: IO[bytes], every: list[Series], planes: Iterator[Picture]) 
             if series is every[0]:
                 # tifffile will not write these pointers, so the code before each holds its place.
                 options["extratags"] += [(code - 1, _LONG, 1, 0, True) for code in directories]
-            with (
-                tempfile.TemporaryFile(dir=folder) as later,
-                tempfile.TemporaryFile(dir=folder) as masks,
-            ):
-                pages = _pages(series, islice(planes, series.planes), later, masks)
-                tiff.write(pages, **options)
-                if series.tiff.masked:
-                    _write_masks(tiff, series, masks)
+            masks: list[bytes | None] = []
+            with tempfile.TemporaryFile(dir=folder) as later:
+                tiff.write(_pages(series, islice(planes, series.planes), later, masks), **options)
+            if series.tiff.masked and any(masks):
+                _write_masks(tiff, series, masks)
     if directories:
         _append_directories(file, directories, order)
 
@@ -97,14 +95,13 @@ def _options(series: Series, description: bytes | None) -> dict[str, Any]:
 
 
 def _pages(
-    series: Series, planes: Iterator[Picture], later: IO[bytes], masks: IO[bytes]
+    series: Series, planes: Iterator[Picture], later: IO[bytes], masks: list[bytes | None]
 ) -> Iterator[np.ndarray]:
     """In the file's order. Where that is channel by channel, the later ones wait on the disk."""
     layout = series.tiff
     inner = math.prod(layout.shape[layout.axes.index("C") + 1 :]) if "C" in layout.axes else 1
     for number, picture in enumerate(planes):
-        if layout.masked:
-            np.save(masks, np.ones(picture.size, bool) if picture.mask is None else picture.mask)
+        masks.append(None if picture.mask is None else zlib.compress(picture.mask.tobytes(), 1))
         first, *rest = (
             np.ascontiguousarray(np.moveaxis(page, 2, 0) if layout.planar else page)
             for page in np.split(_samples(series, picture), layout.channel_pages, 2)
@@ -138,11 +135,17 @@ def _alpha_place(series: Series) -> int:
     return at if (3 if series.colour else 1) <= at < series.channels else series.channels
 
 
-def _write_masks(tiff: tifffile.TiffWriter, series: Series, masks: IO[bytes]) -> None:
-    masks.seek(0)
+def _write_masks(tiff: tifffile.TiffWriter, series: Series, masks: list[bytes | None]) -> None:
+    def unpacked(mask: bytes | None) -> np.ndarray:
+        return (
+            np.ones(series.size, bool)
+            if mask is None
+            else np.frombuffer(zlib.decompress(mask), bool)
+        )
+
     shaped = series.tiff.dialect == "shaped"
     tiff.write(
-        (np.load(masks) for _ in range(series.planes)),
+        map(unpacked, masks),
         shape=(series.planes, *series.size),
         dtype=bool,
         photometric="mask",

@@ -53,7 +53,7 @@ class Codec:
 
     def encode(self, job: Job, latent_only: bool = False) -> Encoding:
         file = ImageFile(job.source)
-        pairs = zip(file.series, self._predictor.conversions(file), strict=True)
+        pairs = zip(file.with_exif(), self._predictor.conversions(file), strict=True)
         header = CodeHeader(
             model=self._fingerprint, parts=[Part(series=s, conversion=c) for s, c in pairs]
         )

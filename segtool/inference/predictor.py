@@ -33,7 +33,7 @@ class Predictor:
 
     def describe(self, file: ImageFile) -> list[Series]:
         """The result's series."""
-        return [c.describe(s) for c, s in zip(self.conversions(file), file.series, strict=True)]
+        return [*map(Conversion.describe, self.conversions(file), file.with_exif())]
 
     def planes(
         self, file: ImageFile, noise: Callable[[tuple[int, ...]], np.ndarray] | None = None

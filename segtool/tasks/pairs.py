@@ -82,6 +82,7 @@ class Pairs(PictureTask):
             passes=tuple(map(Pass, sources, results)),
             dtype=output.dtype or series.dtype,
             colour=colour,
+            foreign=True,
             headroom=0 if shape.clamp_input else signals.HEADROOM,
             gain=output.gain,
         )

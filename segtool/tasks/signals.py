@@ -38,7 +38,7 @@ def fixed_range(config: Config, dtype: str) -> Range | None:
     """One that the file's own values have no say in."""
     if dtype == "uint16" and config.train.input_bits:
         return Range(0, (1 << config.train.input_bits) - 1)
-    return stored_range(config.input.ranges, dtype) or BYTE if dtype == "uint8" else None
+    return (stored_range(config.input.ranges, dtype) or BYTE) if dtype == "uint8" else None
 
 
 def stored_range(ranges: dict[Any, list[float]], dtype: str) -> Range | None:

@@ -30,10 +30,8 @@ _RECORDS, _SETTLING_BATCHES = 12, 16
 _PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
 _WARM_UP = 0.03
 _FINE_TUNING = 0.3  # Of the learning rate. All of it would first undo much of what was learnt.
-_SETTLED_STEPS, _SETTLED_SHARE = (
-    100,
-    0.5,
-)  # After both, a model that has learnt nothing is a failure.
+# After both of these, a model that has learnt nothing is a failure.
+_SETTLED_STEPS, _SETTLED_SHARE = 100, 0.5
 _NOT_FINITE = "diverged: its loss is no longer finite"
 
 
@@ -77,9 +75,7 @@ class Trainer:
 
     def restore(self, saved: dict[str, Tensor], other_pictures: bool) -> None:
         live = self.tensors()
-        if {name: t.shape for name, t in live.items()} != {
-            name: t.shape for name, t in saved.items()
-        }:
+        if live.keys() != saved.keys() or any(t.shape != saved[k].shape for k, t in live.items()):
             raise SegtoolError(
                 f"{self.folder / CHECKPOINT_FILE} is damaged: its tensors do not fit its config"
             )
@@ -192,7 +188,7 @@ class Trainer:
             run.best = run.history[-1]
 
     def _fail(self, fault: str) -> NoReturn:
-        how = "add --resume and" if self.run.best else "train again with"
+        how = "add --resume and" if (self.folder / MODEL_FILE).exists() else "train again with"
         lower = self.run.config.train.learning_rate / 3
         raise SegtoolError(
             f"at step {self.run.step:,} the run {fault}. What was saved before is untouched: "

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from segtool.config.file import Tables, merged, parse_config, read_overrides, read_tables
 from segtool.config.sections import Config
@@ -18,7 +19,7 @@ from segtool.tasks import suited, task_of, usual_preset
 DEFAULT_MINUTES = 5.0
 # What one changes after running out of memory or diverging. No tensor's shape depends on them.
 _ADJUSTABLE = "batch", "crop", "learning_rate"
-_FITTED = {
+_FITTED: dict[str, Any] = {
     "model": {"outputs", "clamp_input"},
     "train": {"input_bits", "target_bits"},
     "noise": {"clipped"},
@@ -47,10 +48,8 @@ class Request:
         """What can fail before anything is written."""
         if self.steps is not None and self.minutes is not None:
             raise UsageError("give --minutes or --steps, not both")
-        if any(
-            budget is not None and not 0 < budget < math.inf
-            for budget in (self.steps, self.minutes)
-        ):
+        budget = self.minutes if self.steps is None else self.steps
+        if budget is not None and not 0 < budget < math.inf:
             raise UsageError("the minutes or steps must be above 0")
         if not self.resume:
             self._new_config()
@@ -94,27 +93,16 @@ class Request:
         return run
 
     def _new_config(self) -> Config:
-        name, changes = (
-            self.config or usual_preset(bool(self.targets)),
-            read_overrides(self.overrides),
-        )
-        if self.start is None:
-            return suited(
-                parse_config(merged(read_tables(name), changes), name), bool(self.targets)
-            )
-        own: Tables = self.start.config.model_dump(exclude=_FITTED)  # type: ignore[arg-type]
-        tables = read_tables(name) | {"model": own["model"]} if self.config else own
-        config = parse_config(merged(tables, changes), self.config or "--init")
-        fixed = own["model"].keys() - {"channels"}
-        if differing := [
-            key
-            for key in sorted(fixed)
-            if getattr(config.model, key) != getattr(self.start.config.model, key)
-        ]:
-            raise UsageError(
-                f"--init keeps its model's network, so model.{differing[0]} cannot change"
-            )
-        return suited(config, bool(self.targets))
+        name, paired = self.config or usual_preset(bool(self.targets)), bool(self.targets)
+        tables = read_tables(name)
+        if self.start:
+            own: Tables = self.start.config.model_dump(exclude=_FITTED)
+            tables = tables | {"model": own["model"]} if self.config else own
+        config = parse_config(merged(tables, read_overrides(self.overrides)), name)
+        for key in sorted(own["model"].keys() - {"channels"}) if self.start else ():
+            if getattr(config.model, key) != own["model"][key]:
+                raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
+        return suited(config, paired)
 
 
 def usual_folder(path: Path) -> Path:

@@ -135,6 +135,18 @@ def test_pairs_write_their_targets_channels_type_and_units(run, tmp_path, given,
     assert rms(result, truth) < 0.05 * np.ptp(truth)
 
 
+@pytest.mark.parametrize("holes", [False, True])
+def test_no_data_becomes_a_mask_where_a_pair_models_type_cannot_hold_it(tmp_path, holes):
+    settings = "train.task=pairs", "output.dtype=uint8", "output.ranges={uint8 = [0, 255]}"
+    pixels = cells(0).astype(np.float32)
+    pixels[:9] = np.nan if holes else pixels[:9]
+    job = Job(save_tiff(tmp_path / "a.tif", pixels), tmp_path / "b.tif")
+    reconstruct(Predictor(identity_model(*settings)), job)
+    with tifffile.TiffFile(job.output) as tiff:
+        assert len(tiff.pages) == 1 + holes
+    assert not holes or (ImageFile(job.output).read().mask == ~np.isnan(pixels)).all()
+
+
 def test_a_pair_model_names_a_picture_with_other_channels():
     settings = "train.task=pairs", "model.outputs=1", "output.dtype=uint8"
     model = random_model("denoise", *settings, "output.ranges={uint8 = [0, 255]}")
