@@ -34,7 +34,7 @@ test-oldest:
 		> build/oldest/versions.txt
 	build/oldest/env/bin/pip install -q -Cbuild-dir=build/oldest/objects -r build/oldest/versions.txt \
 		. hypothesis pytest scikit-image
-	build/oldest/env/bin/pytest -q
+	PYTHONSAFEPATH=1 build/oldest/env/bin/pytest -q
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix .

@@ -62,8 +62,10 @@ class Problems:
 
 
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    hidden = total < 2 or not ERRORS.is_terminal
-    with Progress(console=ERRORS, transient=True, disable=hidden, redirect_stderr=False) as display:
+    if total < 2 or not ERRORS.is_terminal:
+        yield from items
+        return
+    with Progress(console=ERRORS, transient=True, redirect_stderr=False) as display:
         yield from display.track(items, total, description=label)
 
 

@@ -91,5 +91,5 @@ def _for_viewing(picture: Picture, series: Series, dtype: np.dtype) -> np.ndarra
     alpha = None if alpha is None else alpha_as(alpha, dtype)
     if picture.missing is not None:
         solid = dtype.type(opaque(dtype)) if alpha is None else alpha
-        alpha = np.where(picture.missing.all(2), 0, solid)
+        alpha = np.where(picture.missing.all(2), 0, solid).astype(dtype)
     return pixels if alpha is None else np.dstack([pixels, alpha])
