@@ -35,12 +35,14 @@ def describe_model(model: Network) -> dict[str, Any]:
         "parameters": shape.parameters,
         "input_channels": shape.channels,
         "output_channels": shape.output_channels,
-        "latent_channels": shape.encoder[-1][-1],
+        "latent_channels": shape.latent_channels,
         "latent_stride": shape.grid,
         "latent_values_per_pixel": shape.latent_per_pixel,
         "switch_bits_per_pixel": shape.switch_bits_per_pixel,
         "code_bits_per_pixel": (
-            None if shape.skips else 32 * shape.latent_per_pixel + shape.switch_bits_per_pixel
+            None
+            if shape.skips or shape.latent_step
+            else 32 * shape.latent_per_pixel + shape.switch_bits_per_pixel
         ),
     }
 

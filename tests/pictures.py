@@ -15,7 +15,11 @@ from segtool.model.network import Network
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, FIXTURES = ROOT / "sample_images", ROOT / "tests" / "fixtures"
-TINY = ("model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4")
+# A SegNet with no linear lane, whatever the preset.
+PLAIN = "model.linear=0", "model.rounds=1", "model.bias=true", "train.synthetic=0"
+WIDE = *PLAIN, "model.encoder=[[64], [64], [128]]", "model.decoder=[[64], [64], []]"
+SHALLOW = "model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4"
+TINY = *PLAIN, *SHALLOW
 TINY_OPTIONS = [word for setting in TINY for word in ("--set", setting)]
 
 

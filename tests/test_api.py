@@ -10,6 +10,7 @@ import segtool as library
 from segtool.errors import SegtoolError
 
 SMALL = {"model.encoder": [[8], [8]], "model.decoder": [[8], []], "train.crop": 16}
+SMALL |= {"model.linear": 0, "model.rounds": 1, "model.bias": True}
 
 
 def test_train_save_and_predict_agree_with_the_command_line(segtool, photos, tmp_path):

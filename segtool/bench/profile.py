@@ -1,5 +1,6 @@
 """The layer profile as data, which is also its saved format."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -64,7 +65,16 @@ class Profile(BaseModel):
     def stock_rows(self, row: Row) -> list[Row]:
         """The stock layers that one of ours stands for."""
         rows = self.torch.layers if self.torch else []
-        prefixes = f"{row.name}.", f"{row.name} "
+        name, use = _name_and_use(row)
+        named = ((other, *_name_and_use(other)) for other in rows)
         return [
-            other for other in rows if other.name == row.name or other.name.startswith(prefixes)
+            other
+            for other, theirs, their_use in named
+            if their_use == use and (theirs == name or theirs.startswith((f"{name}.", f"{name} ")))
         ]
+
+
+def _name_and_use(row: Row) -> tuple[str, str]:
+    """Of "a.b #2 (own ops)", "a.b (own ops)" and "#2"."""
+    use = re.search(r" #\d+", row.name)
+    return (row.name.replace(use[0], ""), use[0]) if use else (row.name, "")

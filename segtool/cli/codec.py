@@ -39,12 +39,13 @@ def encode(
     if json:
         output.print_json({"images": results, "failed": problems.messages})
     elif results:
-        rows = output.table("wrote", "latent shape", "bits per pixel: latent", "switches", "file")
+        rows = output.table(
+            "wrote", "size", "latent shape", "bits per pixel: latent", "switches", "file"
+        )
         for result in results:
+            sizes = output.quantity(result.bytes, "B"), output.dimensions(result.latent_shape)
             rates = (f"{rate:.1f}" for rate in result.bits_per_pixel.values())
-            rows.add_row(
-                output.plain(result.output), output.dimensions(result.latent_shape), *rates
-            )
+            rows.add_row(output.plain(result.output), *sizes, *rates)
         output.show(rows)
     problems.exit_if_any()
 

@@ -38,14 +38,15 @@ def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
 
 
 def _model_lines(model: dict[str, Any]) -> dict[str, object]:
-    bits = model["code_bits_per_pixel"]
+    bits, skips = model["code_bits_per_pixel"], model["config"]["model"]["skips"]
+    otherwise = "none: it has skips" if skips else "compressed: its size depends on the picture"
     return {
         "fingerprint": model["fingerprint"][:12],
         "parameters": f"{model['parameters']:,}",
         "latent": f"{model['latent_channels']} channels at 1/{model['latent_stride']} size, "
         f"{model['latent_values_per_pixel']:g} values per pixel",
         "switches": f"{model['switch_bits_per_pixel']:g} bits per pixel",
-        "code": f"{bits:g} bits per pixel, switches included" if bits else "none: it has skips",
+        "code": f"{bits:g} bits per pixel, switches included" if bits else otherwise,
         **{
             f"{section}.{key}": str(value).lower().replace("'", "")
             for section, values in model["config"].items()

@@ -49,7 +49,7 @@ def _show(profile: Profile, columns: dict[str, Cell]) -> None:
         for row in layers:
             add(row)
             for stock in profile.stock_rows(row) if group else []:
-                name = stock.name.removeprefix(row.name).strip(". ")
+                name = stock.name.removeprefix(row.name.split()[0]).partition(" #")[0].strip(". ")
                 add(stock.model_copy(update={"name": f"  torch {name}", "share": 0}), "dim")
         if group and len(layers) > 1:
             add(_sum(group, layers), "bold")

@@ -1,6 +1,6 @@
 """The list of blocks that a config stands for. Networks, export and cost models all follow it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Literal
 
@@ -27,6 +27,7 @@ class BlockSpec:
     pool: Pooling | None = None
     skip: bool = False
     """A pooling block's input is added to the convolution of the block that undoes the pooling."""
+    bias: bool = False
 
     @property
     def summary(self) -> str:
@@ -41,7 +42,7 @@ class BlockSpec:
 
     @property
     def parameters(self) -> int:
-        return self.outputs * (self.inputs * self.kernel**2 + (2 if self.norm else 1))
+        return self.outputs * (self.inputs * self.kernel**2 + 2 * self.norm + self.bias)
 
 
 def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
@@ -73,7 +74,7 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
             blocks.append(BlockSpec("decoder", *shape, *layers, unpool, None, skip))
             _check_fit(pools[level], blocks[-1])
             width = outputs
-    return blocks
+    return [replace(block, bias=config.bias and not block.norm) for block in blocks]
 
 
 def _name(level: int, index: int, stage: list[int]) -> str:

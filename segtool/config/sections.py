@@ -1,8 +1,9 @@
 """The tables of a config."""
 
+import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from segtool.config.blocks import BlockSpec, plan_blocks
 from segtool.config.section import Section
@@ -30,6 +31,13 @@ class ModelConfig(Section):
     decoder_relu: bool = True
     skips: bool = False
     clamp_input: bool = False
+    bias: bool = True
+    linear: Annotated[float, Field(ge=0, le=MOST_CHANNELS)] = 0.0
+    """The linear lane's share of the latent, in values per pixel."""
+    linear_overlap: Annotated[int, Field(ge=0, le=64)] = 0
+    linear_learns: bool = False
+    rounds: Annotated[int, Field(ge=1, le=8)] = 1
+    latent_step: Annotated[float, Field(ge=1e-4, le=1)] | None = None
 
     @field_validator("kernel", "output_kernel")
     @classmethod
@@ -38,10 +46,22 @@ class ModelConfig(Section):
             raise ValueError("must be odd")
         return size
 
+    @field_validator("rounds")
+    @classmethod
+    def _one_with_batch_norm(cls, rounds: int, info: ValidationInfo) -> int:
+        """Rounds could not share its statistics, as each meets smaller values than the last."""
+        return 1 if info.data.get("batch_norm") else rounds
+
     @model_validator(mode="after")
     def _buildable(self) -> Self:
-        if self.parameters > MOST_PARAMETERS:
-            raise ValueError(f"{self.parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
+        if (
+            count := self.parameters + self.linear_weights * (not self.linear_learns)
+        ) > MOST_PARAMETERS:
+            raise ValueError(f"{count:,} parameters; the limit is {MOST_PARAMETERS:,}")
+        if (self.linear or self.rounds > 1) and self.output_channels != self.channels:
+            raise ValueError("a linear lane and rounds need as many outputs as channels")
+        if self.linear_overlap > self.grid:
+            raise ValueError(f"linear_overlap may be at most the grid, {self.grid}")
         return self
 
     @property
@@ -54,7 +74,27 @@ class ModelConfig(Section):
 
     @property
     def parameters(self) -> int:
-        return sum(block.parameters for block in self.blocks)
+        learnt = self.linear_weights * self.linear_learns
+        return learnt + sum(block.parameters for block in self.blocks)
+
+    @property
+    def linear_channels(self) -> int:
+        """A cell cannot have more coefficients than values."""
+        return math.ceil(min(self.linear, self.channels) * self.grid**2)
+
+    @property
+    def linear_weights(self) -> int:
+        return 2 * self.linear_channels * self.channels * (self.grid + 2 * self.linear_overlap) ** 2
+
+    @property
+    def latent_channels(self) -> int:
+        """The linear lane's, then each round's."""
+        return self.linear_channels + self.rounds * self.encoder[-1][-1]
+
+    def working_size(self, height: int, width: int) -> tuple[int, int]:
+        """Behind a linear lane, an odd side repeats its last pixel. The switches carry the detail
+        there, and those of half a window would say less."""
+        return (height + height % 2, width + width % 2) if self.linear else (height, width)
 
     @property
     def grid(self) -> int:
@@ -68,12 +108,15 @@ class ModelConfig(Section):
         for block in reversed(self.blocks):
             reach = (2 * reach if block.pool else reach) + block.kernel // 2
             reach = (reach + 1) // 2 if block.unpool else reach
-        return reach
+        # Each round's output must be right over whole cells, as the next one's reach starts there.
+        whole = -(-reach // self.grid) * self.grid
+        return (self.rounds - 1) * whole + reach + 2 * self.grid * bool(self.linear_overlap)
 
     @property
     def multiplies_per_pixel(self) -> float:
         """What stock layers would do."""
-        return sum(b.inputs * b.outputs * b.kernel**2 / 4**b.level for b in self.blocks)
+        pooled = sum(b.inputs * b.outputs * b.kernel**2 / 4**b.level for b in self.blocks)
+        return self.rounds * pooled + self.linear_weights / self.grid**2
 
     def memory(self, batch: int, height: int, width: int, training: bool) -> int:
         """A rough peak in bytes: enough to size tiles, and to refuse what cannot fit."""
@@ -81,15 +124,18 @@ class ModelConfig(Section):
             4 * batch * (b.inputs + b.outputs) * -(-height >> b.level) * -(-width >> b.level)
             for b in self.blocks
         ]
-        return sum(sizes) + 20 * self.parameters if training else max(sizes) + 8 * self.parameters
+        if training:
+            return self.rounds * sum(sizes) + 20 * self.parameters
+        return max(sizes) + 8 * self.parameters
 
     @property
     def latent_per_pixel(self) -> float:
-        return self.encoder[-1][-1] / self.grid**2
+        return self.latent_channels / self.grid**2
 
     @property
     def switch_bits_per_pixel(self) -> float:
-        return sum(2 * b.outputs / 4 ** (b.level + 1) for b in self.blocks if b.pool == "max")
+        bits = (2 * b.outputs / 4 ** (b.level + 1) for b in self.blocks if b.pool == "max")
+        return self.rounds * sum(bits)
 
 
 class TrainConfig(Section):
@@ -99,6 +145,7 @@ class TrainConfig(Section):
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
     neighbours: Literal["all", "random"] = "all"
     consistency: Annotated[float, Field(ge=0, le=100)] = 1.0
     input_bits: Bits | None = None

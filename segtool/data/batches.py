@@ -41,13 +41,15 @@ class Batch(NamedTuple):
         return Batch._make(t if t is None else t.to(device, non_blocking=True) for t in pinned)
 
 
-Sampler = Callable[[list[Example], np.random.Generator], Sample]
-"""A task's way to draw one sample."""
+Sampler = Callable[[list[Example], int, np.random.Generator], Sample]
+"""A task's way to draw one sample for a step."""
 
 
 def draw(examples: list[Example], sampler: Sampler, key: tuple[int, ...], places: range) -> Batch:
-    """`places` are this process's share of the joint batch."""
-    return stack([sampler(examples, np.random.default_rng([*key, place])) for place in places])
+    """`places` are this process's share of the joint batch. The `key` ends in the step."""
+    return stack(
+        [sampler(examples, key[-1], np.random.default_rng([*key, place])) for place in places]
+    )
 
 
 def stream(

@@ -25,11 +25,19 @@ from segtool.inference.tiles import Tile
 from segtool.model.layers import Bridge
 from segtool.model.network import Code
 from segtool.ops import Switches
-from segtool.ops.geometry import as_channels_last, halving
-from segtool.storage.code_file import CodeHeader, Part, Tensors, read_code, write_code, write_latent
+from segtool.ops.geometry import halving
+from segtool.storage.code_file import (
+    CodeHeader,
+    Layout,
+    Part,
+    Tensors,
+    compressed,
+    expanded,
+    read_code,
+    write_code,
+    write_latent,
+)
 from segtool.storage.model_file import fingerprint
-
-Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Encoding:
     input: Path
     output: Path
     latent_shape: tuple[int, ...]
+    bytes: int
     bits_per_pixel: dict[str, float]
     """Of the latent, the switches and the whole file."""
 
@@ -63,17 +72,27 @@ class Codec:
         require_memory(CPU, 3 * size, f"the code of {job.source}")
         pictures = map(file.read, range(len(file)))
         parts = [self._encode_part(part, pictures) for part in header.parts]
-        (write_latent if latent_only else write_code)(job.output, header, parts)
-        stored = [item for part in parts for item in part.items()]
+        latent_shape = tuple(parts[0]["latent"].shape)
+        if latent_only:
+            write_latent(
+                job.output, header, parts := [{"latent": part["latent"]} for part in parts]
+            )
+        else:
+            write_code(
+                job.output,
+                header,
+                parts := [compressed(part, self._shape.latent_step) for part in parts],
+            )
+        stored, size = (
+            [item for part in parts for item in part.items()],
+            destination(job.output).stat().st_size,
+        )
         sizes = {
-            "latent": sum(t.nbytes for name, t in stored if name == "latent"),
-            "switches": sum(
-                t.nbytes for name, t in stored if "switches" in name and not latent_only
-            ),
-            "file": destination(job.output).stat().st_size,
+            key: sum(t.nbytes for name, t in stored if name.startswith(key))
+            for key in ("latent", "switches")
         }
-        rates = {name: 8 * size / pixels for name, size in sizes.items()}
-        return Encoding(job.source, job.output, tuple(parts[0]["latent"].shape), rates)
+        rates = {name: 8 * count / pixels for name, count in (sizes | {"file": size}).items()}
+        return Encoding(job.source, job.output, latent_shape, size, rates)
 
     def decode(self, job: Job, quality: int | None = None) -> Series:
         header, parts = read_code(job.source)
@@ -82,9 +101,13 @@ class Codec:
                 f"{job.source} was encoded by another model: {header.model[:12]}, "
                 f"not {self._fingerprint[:12]}"
             )
-        pairs = list(zip(header.parts, parts, strict=True))
-        if not all(_fits(self._shape, *pair) for pair in pairs):
-            raise SegtoolError(f"{job.source} is damaged: its tensors do not fit its header")
+        try:
+            pairs = [
+                (part, _checked(self._shape, part, t))
+                for part, t in zip(header.parts, parts, strict=True)
+            ]
+        except ValueError as error:
+            raise SegtoolError(f"{job.source} is damaged: {error}") from error
         results = [part.conversion.describe(part.series) for part in header.parts]
         planes = (plane for pair in pairs for plane in self._decode_part(*pair))
         write_image(job.output, results, planes, quality)
@@ -100,7 +123,7 @@ class Codec:
             for row, trip in enumerate(conversion.passes, plane * len(conversion.passes)):
                 for tile in self._predictor.tiles(picture.size):
                     x = self._predictor.tensor(conversion.enter(pixels[tile.seen], trip.source))
-                    _store(tensors, row, tile, self._network.encode(x))
+                    self._store(tensors, row, tile, self._network.encode(x))
             outside = conversion.beyond(pixels)
             if picture.missing is not None:
                 outside |= picture.missing
@@ -118,6 +141,16 @@ class Codec:
             return tensors | {"around.values": torch.from_numpy(values)}
         del tensors["around.where"]
         return tensors
+
+    def _store(self, tensors: Tensors, row: int, tile: Tile, code: Code) -> None:
+        deepest = tile.pooled(depth := len(self._shape.encoder))
+        tensors["latent"][row, :, *deepest.kept] = code.latent[0, :, *deepest.kept_within_seen]
+        for number, bridge in enumerate(code.bridges):
+            if bridge.switches is not None:
+                part, packed = tile.pooled(number % depth + 1), bridge.switches.in_layout(1).packed
+                tensors[f"switches.{number + 1}"][row, *part.kept] = packed[
+                    0, *part.kept_within_seen
+                ]
 
     def _decode_part(self, part: Part, tensors: Tensors) -> Iterator[Picture]:
         series, conversion, used = part.series, part.conversion, 0
@@ -141,16 +174,18 @@ class Codec:
         self, tensors: Tensors, first: int, number: int, _: Pass, tile: Tile
     ) -> Tensor:
         row, device, bridges = slice(first + number, first + number + 1), self._network.device, []
-        for level, widths in enumerate(self._shape.encoder):
-            rows, columns = tile.pooled(level).seen
-            g, switches = halving(rows.stop - rows.start, columns.stop - columns.start), None
+        depth = len(self._shape.encoder)
+        for stage, widths in enumerate(self._shape.encoder * self._shape.rounds):
+            level = stage % depth
+            size = tile.pooled(level).size if level else self._shape.working_size(*tile.size)
+            g, switches = halving(*size), None
             if self._shape.pooling == "max":
-                packed = tensors[f"switches.{level + 1}"][row, *tile.pooled(level + 1).seen]
+                packed = tensors[f"switches.{stage + 1}"][row, *tile.pooled(level + 1).seen]
                 shape = 1, widths[-1], g.out_height, g.out_width
                 switches = Switches(packed.contiguous().to(device), g, shape)
             bridges.append(Bridge((g.height, g.width), switches))
-        latent = tensors["latent"][row, :, *tile.pooled(len(bridges)).seen]
-        return self._network.decode(Code(as_channels_last(latent.to(device)), bridges))
+        latent = tensors["latent"][row, :, *tile.pooled(depth).seen]
+        return self._network.decode(Code(latent.to(device), bridges, tile.size))
 
 
 def _layout(shape: ModelConfig, part: Part) -> Layout:
@@ -164,16 +199,19 @@ def _layout(shape: ModelConfig, part: Part) -> Layout:
         return (series.planes, -(-series.height * series.width * channels // 8)), torch.uint8
 
     layout: Layout = {"around.where": bits(series.channels), "mask": bits(1)}
-    layout["latent"] = (rows, shape.encoder[-1][-1], *pooled(len(shape.encoder))), torch.float32
-    for stage, widths in enumerate(shape.encoder if shape.pooling == "max" else [], 1):
-        layout[f"switches.{stage}"] = (rows, *pooled(stage), -(-widths[-1] // 4)), torch.uint8
+    layout["latent"] = (rows, shape.latent_channels, *pooled(len(shape.encoder))), torch.float32
+    for stage, widths in enumerate(shape.encoder * shape.rounds * (shape.pooling == "max")):
+        size = pooled(stage % len(shape.encoder) + 1)
+        layout[f"switches.{stage + 1}"] = (rows, *size, -(-widths[-1] // 4)), torch.uint8
     if series.alpha:
         layout["alpha"] = (series.planes, *series.size), getattr(torch, series.dtype)
     return layout
 
 
-def _fits(shape: ModelConfig, part: Part, tensors: Tensors) -> bool:
+def _checked(shape: ModelConfig, part: Part, tensors: Tensors) -> Tensors:
+    """Expanded, and known to be what the header and the model call for."""
     layout = _layout(shape, part)
+    tensors = expanded(tensors, layout, shape.latent_step)
     for optional in {"mask", "around.where"} - tensors.keys():
         del layout[optional]
     found = {name: (tuple(t.shape), t.dtype) for name, t in tensors.items()}
@@ -181,18 +219,13 @@ def _fits(shape: ModelConfig, part: Part, tensors: Tensors) -> bool:
         count = int(np.unpackbits(tensors["around.where"].numpy()).sum())
         layout["around.values"] = (count,), getattr(torch, part.series.dtype)
     widths = {(s.stop - s.start, r.stop - r.start) for s, r in part.conversion.passes}
-    return found == layout and all(
-        i in (1, shape.channels) and o in (1, shape.output_channels) for i, o in widths
-    )
-
-
-def _store(tensors: Tensors, row: int, tile: Tile, code: Code) -> None:
-    deepest = tile.pooled(len(code.bridges))
-    tensors["latent"][row, :, *deepest.kept] = code.latent[0, :, *deepest.kept_within_seen]
-    for stage, bridge in enumerate(code.bridges, 1):
-        if bridge.switches is not None:
-            part, packed = tile.pooled(stage), bridge.switches.in_layout(1).packed
-            tensors[f"switches.{stage}"][row, *part.kept] = packed[0, *part.kept_within_seen]
+    if found != layout or not widths <= {
+        (1, 1),
+        (shape.channels, shape.output_channels),
+        (1, shape.output_channels),
+    }:
+        raise ValueError("its tensors do not fit its header")
+    return tensors
 
 
 def _blank(part: Part) -> np.ndarray:

@@ -23,6 +23,11 @@ class Tile(NamedTuple):
     """The part of that which goes into the result."""
 
     @property
+    def size(self) -> tuple[int, int]:
+        """Of what is seen."""
+        return self.seen[0].stop - self.seen[0].start, self.seen[1].stop - self.seen[1].start
+
+    @property
     def kept_within_seen(self) -> Area:
         rows, columns = (
             slice(kept.start - seen.start, kept.stop - seen.start)
@@ -63,7 +68,9 @@ def _default_side(model: Network) -> int:
     shape = model.config.model
     per_pixel = max((b.inputs + b.outputs) * 4 / 4**b.level for b in shape.blocks)
     memory = min(_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY), memory_of(model.device) / 4)
-    return max(int((memory / per_pixel) ** 0.5), 4 * shape.reach)
+    fitting = (memory / per_pixel) ** 0.5
+    # A long reach earns up to twice the memory, to keep the margins a small part of the work.
+    return int(max(fitting, min(28 * shape.reach, 1.4 * fitting), 4 * shape.reach))
 
 
 def _round_up(value: int, step: int) -> int:

@@ -21,7 +21,7 @@ class Bridge(NamedTuple):
 
 def _conv(spec: BlockSpec) -> nn.Conv2d:
     padding = spec.kernel // 2
-    return nn.Conv2d(spec.inputs, spec.outputs, spec.kernel, padding=padding, bias=not spec.norm)
+    return nn.Conv2d(spec.inputs, spec.outputs, spec.kernel, padding=padding, bias=spec.bias)
 
 
 class FusedBlock(nn.Module):

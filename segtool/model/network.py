@@ -1,16 +1,18 @@
 """The encoder-decoder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from segtool.config.file import load_config
 from segtool.config.sections import Config
 from segtool.model.layers import Bridge, FusedBlock, StockBlock
-from segtool.ops.geometry import is_channels_last, layout
+from segtool.model.linear import Analysis, Synthesis
+from segtool.ops.geometry import as_channels_last, is_channels_last, layout
 
 Backend = Literal["segtool", "torch"]
 MID_GREY = 0.5
@@ -18,14 +20,18 @@ _BLOCKS = {"segtool": FusedBlock, "torch": StockBlock}
 
 
 class Code(NamedTuple):
-    """All that the decoder gets. Bridges run from the picture inwards."""
+    """All that the decoder gets. Bridges run from the picture inwards, round after round."""
 
     latent: Tensor
     bridges: list[Bridge]
+    size: tuple[int, int]
 
 
 class Network(nn.Module):
     """(N, C, H, W) in about 0..1 to the same size and layout.
+
+    The output is the sum of the linear lane's, if there is one, and of each round of the pooled
+    lane, which is given what the sum so far lacks.
 
     It reads only `config.model`. The rest is there to be saved with the weights.
     """
@@ -35,39 +41,84 @@ class Network(nn.Module):
         if backend not in _BLOCKS:
             raise ValueError(f"backend must be 'segtool' or 'torch', got {backend!r}")
         self.config = config
+        self.shape = shape = config.model
+        self.linear = nn.ModuleDict()
+        if shape.linear:
+            self.linear.update({"encoder": Analysis(shape), "decoder": Synthesis(shape)})
         self.encoder, self.decoder = nn.ModuleDict(), nn.ModuleDict()
-        for spec in config.model.blocks:
+        for spec in shape.blocks:
             getattr(self, spec.half)[spec.name] = _BLOCKS[backend](spec)
         self._initialise()
 
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.decode(self.encode(x), rectified=True)
-        return out.contiguous(memory_format=layout(is_channels_last(x)))
+    def forward(self, x: Tensor, rounds: int | None = None) -> Tensor:
+        """Fewer `rounds` are faster and coarser. None at all leaves the linear lane alone."""
+        *_, out = self._code(x, self.shape.rounds if rounds is None else rounds, finish=True)
+        if out is None:
+            raise ValueError("with no linear lane, the model needs at least one round")
+        return _picture(out, x.shape[2:]).contiguous(memory_format=layout(is_channels_last(x)))
 
     def encode(self, x: Tensor) -> Code:
-        channels = self.config.model.channels
-        if x.dim() != 4 or x.shape[1] != channels:
-            raise ValueError(f"the model takes (N, {channels}, H, W), got {tuple(x.shape)}")
-        if self.config.model.clamp_input:
-            x = x.clamp(0, 1)
-        x, bridges = x - MID_GREY, []
+        latents, bridges, _ = self._code(x, self.shape.rounds, finish=False)
+        return Code(torch.cat(latents, 1), bridges, (x.shape[2], x.shape[3]))
+
+    def decode(self, code: Code) -> Tensor:
+        shape, depth = self.shape, len(self.shape.encoder)
+        widths = [shape.linear_channels, *[shape.encoder[-1][-1]] * shape.rounds]
+        linear, *pooled = code.latent.split(widths, 1)
+        out = self.linear["decoder"](linear, code.bridges[0].size) if shape.linear else None
+        for number, latent in enumerate(map(as_channels_last, pooled)):
+            out = self._up(latent, code.bridges[number * depth :], out, rectified=False)
+        assert out is not None
+        return _picture(out, code.size)
+
+    def _code(
+        self, x: Tensor, rounds: int, finish: bool
+    ) -> tuple[list[Tensor], list[Bridge], Tensor | None]:
+        """The encoder decodes all but the last round, to know what is left for the next."""
+        shape = self.shape
+        if x.dim() != 4 or x.shape[1] != shape.channels:
+            raise ValueError(f"the model takes (N, {shape.channels}, H, W), got {tuple(x.shape)}")
+        x = (x.clamp(0, 1) if shape.clamp_input else x) - MID_GREY
+        latents, every_bridge, out = [], [], None
+        if shape.linear:
+            height, width = shape.working_size(x.shape[2], x.shape[3])
+            if (height, width) != x.shape[2:]:
+                x = F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]), "replicate")
+            latents.append(self._rounded(self.linear["encoder"](x := as_channels_last(x))))
+            out = self.linear["decoder"](latents[0], x.shape[2:])
+        for number in range(rounds):
+            latent, bridges = self._down(x if out is None else x - out)
+            latents.append(latent)
+            every_bridge += bridges
+            if finish or number < rounds - 1:
+                out = self._up(latent, bridges, out, rectified=shape.latent_step is None)
+        return latents, every_bridge, out
+
+    def _down(self, x: Tensor) -> tuple[Tensor, list[Bridge]]:
+        bridges = []
         for block in self.blocks("encoder"):
             out, switches = block(x)
             if block.spec.pool:
                 skip = x if block.spec.skip else None
                 bridges.append(Bridge((x.shape[2], x.shape[3]), switches, skip))
             x = out
-        return Code(x, bridges)
+        return self._rounded(x), bridges
 
-    def decode(self, code: Code, rectified: bool = False) -> Tensor:
+    def _up(
+        self, x: Tensor, bridges: list[Bridge], so_far: Tensor | None, rectified: bool
+    ) -> Tensor:
         """`rectified` says that the latent comes straight from the encoder's last ReLU."""
-        x = code.latent
         for block in self.blocks("decoder"):
-            x, _ = block(
-                x, code.bridges[block.spec.level] if block.spec.unpool else None, rectified
-            )
+            x, _ = block(x, bridges[block.spec.level] if block.spec.unpool else None, rectified)
             rectified = block.spec.relu
-        return x + MID_GREY
+        return x if so_far is None else so_far + x
+
+    def _rounded(self, latent: Tensor) -> Tensor:
+        if (step := self.shape.latent_step) is None:
+            return latent
+        rounded = (latent.detach() / step).round() * step
+        # Adding exactly zero lets the gradient through as if nothing were rounded.
+        return rounded + (latent - latent.detach()) if latent.requires_grad else rounded
 
     def blocks(self, *halves: str) -> Iterator[Any]:
         for half in halves or ("encoder", "decoder"):
@@ -85,10 +136,10 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def adopt(self, other: "Network") -> None:
-        """Takes the weights of a network of this shape, whose input and output may differ."""
+        """Takes the weights of a network like this one. Its ends and its biases may differ."""
         theirs = other.state_dict()
         for name, ours in self.state_dict().items():
-            tensor = theirs[name]
+            tensor = theirs.get(name, ours)
             if tensor.dim() and len(tensor) != len(ours):  # Each output starts as the mean one.
                 tensor = tensor.mean(0, keepdim=True)
             if tensor.dim() == 4 and tensor.shape[1] != ours.shape[1]:  # Grey looks the same.
@@ -100,6 +151,10 @@ class Network(nn.Module):
         for block in self.blocks():
             if block.conv.bias is not None:
                 block.conv.bias.zero_()
+
+
+def _picture(total: Tensor, size: Sequence[int]) -> Tensor:
+    return (total if total.shape[2:] == size else total[..., : size[0], : size[1]]) + MID_GREY
 
 
 def build_model(

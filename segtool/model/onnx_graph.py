@@ -21,15 +21,54 @@ _WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 
 def to_onnx(model: Network) -> bytes:
     """Input "image" and output "output", both float32 (batch, channels, height, width) in 0..1."""
-    graph = _Graph()
-    bridges: dict[int, tuple[str, str, str]] = {}
-    grey = graph.constant(np.float32(MID_GREY))
-    x = "image"
-    if model.config.model.clamp_input:
+    graph, shape, twin = _Graph(), model.shape, model.twin().cpu().eval()
+    for block in twin.blocks():
+        block.fold()
+    grey, x, out = graph.constant(np.float32(MID_GREY)), "image", None
+    if shape.clamp_input:
         x = graph.add("Clip", x, graph.constant(np.float32(0)), graph.constant(np.float32(1)))
     x = graph.add("Sub", x, grey)
-    for block in model.twin().cpu().eval().blocks():
-        block.fold()
+    if shape.linear:
+        x = _whole_cells(graph, x, 2)
+        out = _linear_lane(graph, twin, _whole_cells(graph, x, shape.grid))
+        out = _cropped(graph, out, graph.add("Shape", x))
+    for _ in range(shape.rounds):
+        part = _pooled_lane(graph, twin, graph.add("Sub", x, out) if out else x)
+        out = graph.add("Add", out, part) if out else part
+    assert out is not None
+    if shape.linear:
+        out = _cropped(graph, out, graph.add("Shape", "image"))
+    graph.nodes.append(helper.make_node("Add", [out, grey], ["output"]))
+
+    image, output = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", count, "height", "width"])
+        for name, count in (("image", shape.channels), ("output", shape.output_channels))
+    )
+    body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)
+    versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
+    exported = helper.make_model(body, producer_name="segtool", **versions)
+    signals = {name: getattr(model.config, name).model_dump_json() for name in ("input", "output")}
+    helper.set_model_props(exported, signals)
+    return bytes(exported.SerializeToString())
+
+
+def _linear_lane(graph: "_Graph", twin: Any, x: str) -> str:
+    grid, overlap = twin.shape.grid, twin.shape.linear_overlap
+    analysis, synthesis = (graph.constant(half.weight.data) for half in twin.linear.values())
+
+    def extended(x: str, by: int) -> str:
+        return (
+            graph.add("Pad", x, graph.constant([0, 0, by, by] * 2), mode="edge") if overlap else x
+        )
+
+    z = _rounded(graph, twin, graph.add("Conv", extended(x, overlap), analysis, strides=[grid] * 2))
+    margins = [grid + overlap if overlap else 0] * 4
+    return graph.add("ConvTranspose", extended(z, 1), synthesis, strides=[grid] * 2, pads=margins)
+
+
+def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
+    bridges: dict[int, tuple[str, str, str]] = {}
+    for block in twin.blocks():
         spec, source = block.spec, x
         if spec.unpool:
             shape, indices, skip = bridges[spec.level]
@@ -41,8 +80,7 @@ def to_onnx(model: Network) -> bytes:
         weights = map(graph.constant, block.conv.state_dict().values())
         x = graph.add("Conv", x, *weights, pads=[spec.kernel // 2] * 4)
         if spec.unpool == "average":
-            size = graph.add("Gather", shape, axes := graph.constant([2, 3]))
-            x = graph.add("Slice", x, graph.constant([0, 0]), size, axes)
+            x = _cropped(graph, x, shape)
         if spec.unpool and spec.skip:
             x = graph.add("Add", x, skip)
         if (norm := block.norm) is not None:
@@ -51,25 +89,36 @@ def to_onnx(model: Network) -> bytes:
         if spec.relu:
             x = graph.add("Relu", x)
         if spec.pool:
-            bridges[spec.level] = graph.add("Shape", x), f"switches{spec.level + 1}", source
+            bridges[spec.level] = graph.add("Shape", x), f"switches{len(graph.nodes)}", source
         if spec.pool == "max":
             x = graph.add("MaxPool", x, **_WINDOW)
             graph.nodes[-1].output.append(bridges[spec.level][1])
         elif spec.pool:
             x = graph.add("AveragePool", x, **_WINDOW)
-    graph.nodes.append(helper.make_node("Add", [x, grey], ["output"]))
+        if spec.pool and len(bridges) == len(twin.shape.encoder):
+            x = _rounded(graph, twin, x)
+    return x
 
-    ends = model.config.model
-    image, output = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", count, "height", "width"])
-        for name, count in (("image", ends.channels), ("output", ends.output_channels))
+
+def _whole_cells(graph: "_Graph", x: str, grid: int) -> str:
+    lacking = graph.add(
+        "Mod", graph.add("Neg", graph.add("Shape", x)), graph.constant([1, 1, grid, grid])
     )
-    body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)
-    versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
-    exported = helper.make_model(body, producer_name="segtool", **versions)
-    signals = {name: getattr(model.config, name).model_dump_json() for name in ("input", "output")}
-    helper.set_model_props(exported, signals)
-    return bytes(exported.SerializeToString())
+    return graph.add(
+        "Pad", x, graph.add("Concat", graph.constant([0] * 4), lacking, axis=0), mode="edge"
+    )
+
+
+def _cropped(graph: "_Graph", x: str, shape: str) -> str:
+    size = graph.add("Gather", shape, axes := graph.constant([2, 3]))
+    return graph.add("Slice", x, graph.constant([0, 0]), size, axes)
+
+
+def _rounded(graph: "_Graph", twin: Any, x: str) -> str:
+    if twin.shape.latent_step is None:
+        return x
+    step = graph.constant(np.float32(twin.shape.latent_step))
+    return graph.add("Mul", graph.add("Round", graph.add("Div", x, step)), step)
 
 
 def _unpool(graph: "_Graph", x: str, indices: str, shape: str) -> str:

@@ -1,9 +1,13 @@
 """The code file: what a model's encoder made of each plane of an image file."""
 
 import json
+import math
+import zlib
 from pathlib import Path
 from typing import Annotated, Self
 
+import numpy as np
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -18,6 +22,10 @@ from segtool.storage.migrations import code_from_1
 CODE, LATENT = Format("code", (code_from_1,)), Format("latent")
 
 Tensors = dict[str, Tensor]
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
+"""Each tensor's shape and type."""
+
+_ZLIB = ".zlib"
 
 
 class Part(Facts):
@@ -57,7 +65,7 @@ def write_code(path: Path, header: CodeHeader, parts: list[Tensors]) -> None:
 def write_latent(path: Path, header: CodeHeader, parts: list[Tensors]) -> None:
     height, width = header.parts[0].series.size
     label = {"model": header.model, "height": height, "width": width}
-    write_container(path, LATENT, label, _joined([{"latent": part["latent"]} for part in parts]))
+    write_container(path, LATENT, label, _joined(parts))
 
 
 def read_code(path: Path) -> tuple[CodeHeader, list[Tensors]]:
@@ -68,6 +76,45 @@ def read_code(path: Path) -> tuple[CodeHeader, list[Tensors]]:
         number, slash, rest = name.rpartition("/")
         parts.get(number + slash, {})[rest] = tensor
     return header, list(parts.values())
+
+
+def compressed(tensors: Tensors, latent_step: float | None) -> Tensors:
+    """Only a rounded latent is worth it. Its whole numbers are split into planes of bytes, of which
+    all but the first are nearly empty."""
+    if latent_step is None:
+        return tensors
+    steps = (tensors["latent"] / latent_step).round().int().numpy()
+    folded = (steps << 1 ^ steps >> 31).astype("<u4")  # 0, -1, 1, -2 and so on become 0, 1, 2, 3.
+    arrays = {name: t.numpy() for name, t in tensors.items() if name != "around.values"}
+    arrays["latent"] = folded.reshape(-1, 1).view(np.uint8).T
+    result = {name: t for name, t in tensors.items() if name not in arrays}
+    for name, array in arrays.items():
+        deflate = zlib.compressobj(strategy=zlib.Z_RLE)  # These have no longer repeats to find.
+        data = bytearray(deflate.compress(array.tobytes()) + deflate.flush())
+        result[name + _ZLIB] = torch.frombuffer(data, dtype=torch.uint8)
+    return result
+
+
+def expanded(tensors: Tensors, layout: Layout, latent_step: float | None) -> Tensors:
+    """Undoes `compressed`. Raises ValueError if a tensor does not have its layout's size."""
+    result = dict(tensors)
+    for name, (shape, dtype) in layout.items():
+        if latent_step is None or (stored := result.pop(name + _ZLIB, None)) is None:
+            continue
+        try:
+            data = zlib.decompressobj().decompress(
+                stored.numpy().tobytes(), math.prod(shape) * dtype.itemsize + 1
+            )
+        except (zlib.error, OverflowError) as error:
+            raise ValueError(f"{name} cannot be expanded") from error
+        if len(data) != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{name} does not fit its header")
+        if name == "latent":
+            folded = np.frombuffer(data, np.uint8).reshape(4, -1).T.copy().view("<i4")
+            result[name] = torch.from_numpy(folded >> 1 ^ -(folded & 1)).view(shape) * latent_step
+        else:
+            result[name] = torch.frombuffer(bytearray(data), dtype=dtype).view(shape)
+    return result
 
 
 def _joined(parts: list[Tensors]) -> Tensors:

@@ -22,7 +22,7 @@ class Pairs(PictureTask):
     dimmest = None  # Brightness may be what is learnt, so no picture gets a range of its own.
 
     def fitted(self, dataset: Dataset) -> Config:
-        config = self.with_input_ranges(self.config, dataset)
+        config = self.with_input_ranges(self.unbound(), dataset)
         inputs, outputs = map(signals.usual_channels, (dataset.inputs, dataset.targets))
         chosen = config.model.channels if config.gives("model", "channels") else inputs
         if inputs == outputs and (chosen == 1 or inputs > MOST_CHANNELS):
@@ -33,6 +33,8 @@ class Pairs(PictureTask):
             )
         elif inputs > 1:
             chosen = inputs
+        if chosen != outputs:  # Neither can work without comparing the output with the input.
+            config = config.changed("model", linear=0.0, rounds=1)
         ranges = signals.fit_ranges(dataset, True, config.output.ranges, config.train.target_bits)
         dtypes = Counter(kind.dtype for kind in dataset.targets.elements() if kind.dtype in ranges)
         config = config.changed("model", channels=chosen, outputs=outputs).changed(

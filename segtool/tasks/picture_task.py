@@ -18,8 +18,9 @@ from segtool.images.metrics import psnr
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
+from segtool.model.network import Network
 from segtool.tasks import signals
-from segtool.tasks.protocol import Metric, Model
+from segtool.tasks.protocol import Loss, Metric, Model
 
 _CHECKED_SIDE, _BLOCK = 128, 8
 
@@ -31,6 +32,8 @@ class PictureTask:
     takes_targets = faithful = False
     turns = True
     """Whether a crop teaches the same when turned or flipped."""
+    stride = 1
+    """In training, the network sees one of this many pixels each way."""
     dimmest: float | None = 1 / 64
     """A frame that fills less of the range than this is from another instrument. A denoiser knows
     its noise by its size, so it stretches a dim frame only as a last resort."""
@@ -39,11 +42,17 @@ class PictureTask:
         self.config = config
 
     def fitted(self, dataset: Dataset) -> Config:
-        config = self.config
+        config = self.unbound()
         if not config.gives("model", "channels"):
             colour = any(kind.colour for kind in dataset.inputs)
             config = config.changed("model", channels=3 if colour else 1)
         return self.with_input_ranges(config.changed("model", outputs=None), dataset)
+
+    def unbound(self) -> Config:
+        """A fixed linear lane can only copy its input, so for any other task it must learn."""
+        if self.faithful or not self.config.model.linear:
+            return self.config
+        return self.config.changed("model", linear_learns=True, bias=True, latent_step=None)
 
     def with_input_ranges(self, config: Config, dataset: Dataset) -> Config:
         given, bits = config.input.ranges, config.train.input_bits
@@ -70,8 +79,11 @@ class PictureTask:
         picture = file.read(plane)
         return Example(picture.filled(), None, shown(file, picture.hidden), conversion)
 
-    def draw(self, examples: list[Example], rng: np.random.Generator) -> Sample:
-        crop = examples[int(rng.random() * len(examples))].random_crop(self.config.train.crop, rng)
+    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+        # Edges differ with the size modulo the grid, so the steps take turns at every remainder.
+        largest = self.config.train.crop
+        side = largest - step % min(self.config.model.grid * self.stride, largest // 2)
+        crop = examples[int(rng.random() * len(examples))].random_crop(side, rng)
         return self.sample(crop.turned(int(rng.random() * 8)) if self.turns else crop, rng)
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
@@ -93,9 +105,7 @@ class PictureTask:
         """The network's input and target for these values. No target means the input itself."""
         return x, y
 
-    def loss(
-        self, model: Model, own: Model, batch: Batch, progress: float
-    ) -> tuple[Tensor, Tensor]:
+    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
         return weighted_sum((model(batch.input) - batch.target).square(), batch.weight)
 
     def score(self, loss: float) -> float:
@@ -103,15 +113,15 @@ class PictureTask:
 
     def validate(self, model: Model, batches: list[Batch]) -> float:
         sums = (self.loss(model, model, batch, 0) for batch in batches)
-        return fmean(psnr(float(total / count.clamp(min=1))) for total, count in sums)
+        return fmean(psnr(float(total / count.clamp(min=1))) for total, count, _ in sums)
 
-    def fault(self, model: Model, batches: list[Batch], settled: bool) -> str | None:
+    def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         errors, targets, sums = [], [], torch.zeros(3)
         for batch in batches:
             top, left = (max(length - _CHECKED_SIDE, 0) // 2 for length in batch.input.shape[2:])
             area = np.s_[..., top : top + _CHECKED_SIDE, left : left + _CHECKED_SIDE]
             x, target = batch.input[area], batch.target[area]
-            output, blank = model(torch.cat([x, torch.full_like(x, 0.5)])).split(len(x))
+            output, blank = network(torch.cat([x, torch.full_like(x, 0.5)])).split(len(x))
             counted = (
                 torch.ones_like(target, dtype=torch.bool)
                 if batch.weight is None
@@ -150,10 +160,10 @@ def shown(file: ImageFile, hidden: np.ndarray | None) -> np.ndarray | None:
     return None if hidden is None else ~hidden
 
 
-def weighted_sum(errors: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+def weighted_sum(errors: Tensor, weight: Tensor | None) -> Loss:
     if weight is None:
-        return errors.sum(), errors.new_full((), errors.numel())
-    return (errors * weight).sum(), weight.sum()
+        return Loss(errors.sum(), errors.new_full((), errors.numel()))
+    return Loss((errors * weight).sum(), weight.sum())
 
 
 def _filling(values: np.ndarray, channels: int) -> np.ndarray:

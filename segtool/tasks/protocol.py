@@ -14,6 +14,7 @@ from segtool.images.conversion import Conversion
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
+from segtool.model.network import Network
 
 Model = Callable[[Tensor], Tensor]
 
@@ -27,6 +28,14 @@ class Metric(NamedTuple):
     unit: str
     against: str = ""
     """Says so, if it is not measured against the truth."""
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    """A sum over the batch, of that many terms. Their mean is what gets reported."""
+    terms: Tensor
+    objective: Tensor | None = None
+    """A mean over the batch to minimise. By default, the log of the reported mean is."""
 
 
 class Task(Protocol):
@@ -46,26 +55,21 @@ class Task(Protocol):
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
 
-    def draw(self, examples: list[Example], rng: np.random.Generator) -> Sample:
-        """A random crop to train on."""
+    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+        """A random crop to train on. All those of a step have one size."""
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         """The whole of an example, as the network meets it."""
 
-    def loss(
-        self, model: Model, own: Model, batch: Batch, progress: float
-    ) -> tuple[Tensor, Tensor]:
-        """A sum over the batch, and how many terms it has.
-
-        `own` is `model` less its link to other processes, for passes that teach it nothing.
-        """
+    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
+        """`own` is `model` less its link to other processes, for passes that teach it nothing."""
 
     def score(self, loss: float) -> float:
         """The metric that a mean loss stands for."""
 
     def validate(self, model: Model, batches: list[Batch]) -> float: ...
 
-    def fault(self, model: Model, batches: list[Batch], settled: bool) -> str | None:
+    def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         """Why the model is useless, if it is. Until it has `settled`, it may well be poor."""
 
     def preview(self, batch: Batch, output: Tensor) -> list[Panel]: ...

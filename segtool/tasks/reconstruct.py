@@ -1,8 +1,62 @@
 """Giving a picture back through the latent and the switches."""
 
+import numpy as np
+import torch
+
+from segtool.data import charts
+from segtool.data.batches import Batch, Sample
+from segtool.data.example import Example
+from segtool.model.network import Network
 from segtool.tasks.picture_task import PictureTask
+from segtool.tasks.protocol import Loss, Model
+
+_ROUNDING = 1e-6  # About the squared error of rounding to 8 bits. Less is worth little.
 
 
 class Reconstruct(PictureTask):
     faithful = True
     dimmest = 1 / 8  # Its error is a share of the range, so a dim frame would drown in it.
+
+    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+        """Of the synthetic crops, half are recoloured and half are from charts."""
+        sample, chance = super().draw(examples, step, rng), rng.random()
+        if chance >= self.config.train.synthetic:
+            return sample
+        height, width, channels = sample.input.shape
+        if chance < self.config.train.synthetic / 2:
+            chart = charts.chart(int(rng.integers(charts.COUNT)))
+            rows, columns = (
+                (rng.integers(len(chart)) + np.arange(n)) % len(chart) for n in (height, width)
+            )
+            return Sample(
+                chart[rows[:, None], columns][..., np.resize(rng.permutation(3), channels)]
+            )
+        grey = sample.input.mean(2, keepdims=True)
+        colour = (sample.input - grey)[..., rng.permutation(channels)]
+        return sample._replace(input=(grey + (1 + 3 * rng.random()) * colour).clip(0, 1))
+
+    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
+        """The log of each crop's own error, so that a sky counts as much as a page of text."""
+        errors, weight = (model(batch.input) - batch.target).square(), batch.weight
+        means = (
+            errors.mean((1, 2, 3))
+            if weight is None
+            else (errors * weight).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1)
+        )
+        objective = (means + _ROUNDING).log().mean()
+        return Loss(objective.detach().exp(), torch.ones_like(objective), objective)
+
+    def validate(self, model: Model, batches: list[Batch]) -> float:
+        return PictureTask(self.config).validate(model, batches)
+
+    def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
+        """The linear lane alone gives a fair picture, which would hide a dead pooled lane."""
+        shape = self.config.model
+        if settled and shape.linear and shape.pooling == "max":
+            alone = self.validate(lambda x: network(x, rounds=0), batches[:3])
+            if (
+                alone < self.score(10 * _ROUNDING)
+                and self.validate(network, batches[:3]) < alone + 0.01
+            ):
+                return "collapsed: its pooled lane adds nothing to its linear one"
+        return super().fault(network, batches, settled)

@@ -16,13 +16,14 @@ from segtool.data.batches import Batch, Sample
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.tasks.picture_task import PictureTask, weighted_sum
-from segtool.tasks.protocol import Model
+from segtool.tasks.protocol import Loss, Model
 
 _BLOCK, _LEVELS, _FEWEST_BLOCKS = 16, 8, 8
 
 
 class SelfDenoise(PictureTask):
     metric = PictureTask.metric._replace(against=" against noisy neighbours")
+    stride = 2
 
     def fitted(self, dataset: Dataset) -> Config:
         config = super().fitted(dataset)
@@ -40,9 +41,7 @@ class SelfDenoise(PictureTask):
             return sample._replace(extra=rng.integers(8, size=(*example.size, 1)))
         return sample
 
-    def loss(
-        self, model: Model, own: Model, batch: Batch, progress: float
-    ) -> tuple[Tensor, Tensor]:
+    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
         weight, sigmas = batch.weight, self.config.noise.clipped or [0, 0]
         pupil = as_clipped(model, sigmas)
         if batch.extra is None:

@@ -126,18 +126,23 @@ class Trainer:
                     reported = run.seconds
 
     def backpropagate(self, batch: batches.Batch, timer: StepTimer) -> None:
-        """Leaves the gradient of the log of the joint batch's mean loss.
+        """Leaves the gradient of the task's objective over the joint batch.
 
-        The log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
+        A log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
         """
         run = self.run
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count = self.task.loss(self.shared_model, self.model, batch, run.progress)
+            total, count, objective = self.task.loss(
+                self.shared_model, self.model, batch, run.progress
+            )
             joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
         with timer.phase("backward"):
-            total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
+            if objective is None:
+                total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
+            else:
+                objective.backward()
 
     def checkpoint(self) -> None:
         if self.team.leads:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from pictures import random_model
+from pictures import WIDE, random_model
 from torch import nn
 from torchvision import models
 
@@ -96,7 +96,7 @@ def test_flops_bytes_and_kept_memory_of_stock_layers_and_the_model_is_untouched(
 
 
 def test_a_fused_block_is_one_row_that_counts_the_work_it_really_does():
-    model, x = random_model(), torch.rand(1, 3, 32, 32)
+    model, x = random_model("default", *WIDE), torch.rand(1, 3, 32, 32)
     result = profile(model, x, vs_torch=True)
     rows = {row.name: row for row in result.layers}
     live = int(model.encode(x).latent.count_nonzero())
@@ -109,6 +109,15 @@ def test_a_fused_block_is_one_row_that_counts_the_work_it_really_does():
         "Conv2d",
         "ReLU",
     ]
+
+
+def test_each_round_has_its_own_rows_and_stock_rows():
+    result = profile(random_model(), torch.rand(1, 3, 32, 32), vs_torch=True)
+    rows = {row.name: row for row in result.layers}
+    assert rows["linear.encoder"].forward_flops >= 2 * 16 * 192 * 52
+    for use in "", " #3":
+        stock = [row.name for row in result.stock_rows(rows[f"encoder.1{use}"])]
+        assert stock == [f"encoder.1.{layer}{use}" for layer in ("conv", "relu", "pool")]
 
 
 @pytest.mark.parametrize(

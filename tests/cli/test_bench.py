@@ -15,9 +15,9 @@ def test_layers_as_json_csv_trace_and_plot(segtool):
     files = "--csv", "a.csv", "--trace", "a.json", "--plot", "a.png"
     result = segtool("bench", "layers", *QUICK, *files, "--vs", "torch", "--json").json
     names = [row["name"] for row in result["layers"]]
-    assert names[0] == "encoder.1" and result["layers"][0]["output_shape"] == [2, 64, 8, 12]
+    assert names[2] == "encoder.1" and result["layers"][2]["output_shape"] == [2, 32, 8, 12]
     assert names[-1] == "(between layers)"
-    for row in result["layers"][:6]:
+    for row in result["layers"][2:8]:
         assert row["forward_ms"] > 0 and row["backward_ms"] > 0 and row["forward_flops"] > 0
     rows = csv.DictReader(Path("a.csv").read_text().splitlines())
     assert [row["name"] for row in rows if row["side"] == "model"] == names

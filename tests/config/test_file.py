@@ -11,13 +11,15 @@ from segtool.errors import SegtoolError
         ("trian.crop=3", "the choices are model, train, noise"),
         ("crop=3", "SECTION.KEY=VALUE"),
         ("model.pooling=mean", "model.pooling = 'mean': input should be 'max' or 'average'"),
+        ("model.outputs=1", "need as many outputs as channels"),
+        ("model.linear_overlap=9", "at most the grid, 8"),
         ("model.kernel=4", "model.kernel = 4: must be odd"),
         ("train.learning_rate=nan", "finite"),
         ("train.batch=true", "valid integer"),
         ("model.decoder=[[64], []]", "must have 3 too"),
-        ("model.decoder=[[9], [64], []]", "switches for 64 channels, but the decoder brings 9"),
+        ("model.decoder=[[9], [64], []]", "switches for 16 channels, but the decoder brings 9"),
         ("model.encoder=[[64], [], [128]]", "only the decoder's last stage may be empty"),
-        ("model.encoder=[[64], [64], [4096, 4096, 4096, 128]]", "the limit is 250,000,000"),
+        ("model.encoder=[[32], [16], [4096, 4096, 4096, 4]]", "the limit is 250,000,000"),
         ("model.encoder=[[99999999]]", "less than or equal to 4096"),
     ],
 )
@@ -32,7 +34,7 @@ def test_a_skip_must_fit():
 
 
 def test_an_unknown_preset_lists_the_known():
-    with pytest.raises(SegtoolError, match="bottleneck, default, denoise"):
+    with pytest.raises(SegtoolError, match="bottleneck, compact, default, denoise"):
         load_config("defualt")
 
 

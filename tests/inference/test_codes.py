@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from pictures import TINY, as_tensor, photo, random_model, save, save_tiff
+from pictures import PLAIN, TINY, as_tensor, photo, random_model, save, save_tiff
 from safetensors.numpy import load_file
 
 from segtool.errors import SegtoolError
@@ -42,14 +42,20 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "variant", [("default",), ("bottleneck",), ("default", "model.channels=1")]
+    "variant",
+    [
+        ("default",),
+        ("compact",),
+        ("bottleneck",),
+        ("default", *PLAIN, "model.channels=1"),
+    ],
 )
 @pytest.mark.parametrize("tiled", [False, True])
 def test_decoding_gives_the_very_file_that_reconstruct_does(source, variant, tiled, monkeypatch):
     model = random_model(*variant)
     if tiled:
-        monkeypatch.setitem(tiles._TILE_MEMORY, "cpu", 1)
-        assert len(list(tiles.cut(model, (151, 143)))) > 1 or variant == ("bottleneck",)
+        monkeypatch.setattr(tiles, "_default_side", lambda model: 32)
+        assert len(list(tiles.cut(model, (151, 143)))) > 9
     assert_decodes_as_reconstructed(model, source)
 
 
@@ -61,7 +67,8 @@ def test_a_code_holds_stacks_metadata_no_data_and_hot_pixels(tmp_path):
         tiff.write(stack, metadata={"axes": "CZYX"}, resolution=(3, 3), **options)
         tiff.write(photo(9, 9))
         tiff.write(np.tri(9, dtype=bool), photometric="mask", subfiletype=4)
-    assert_decodes_as_reconstructed(random_model("default", *TINY), source)
+    for model in random_model("default", *TINY), random_model("compact"):
+        assert_decodes_as_reconstructed(model, source)
     tags = {"exif": b"Exif\0\0II*\0\x08\0\0\0\1\0\x0f\1\2\0\4\0\0\0Acm\0\0\0\0\0"}
     assert_decodes_as_reconstructed(
         random_model("default", *TINY), save(tmp_path / "a.png", **tags)
@@ -115,6 +122,20 @@ def test_the_code_is_in_the_documented_order_and_its_size_is_true(tmp_path):
             == (2 * y + int(switch) // 2) * 24 + 2 * x + int(switch) % 2
         )
     assert rates == {"latent": 16, "switches": 5, "file": (tmp_path / "code").stat().st_size / 48}
+
+
+def test_a_compact_code_is_smaller_than_raw_even_for_noise_and_its_size_is_true(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8)
+    model, job = random_model("compact"), Job(save(tmp_path / "a.png", noise), tmp_path / "code")
+    result = encode(model, job)
+    assert result.bytes == job.output.stat().st_size < noise.nbytes
+    rates = result.bits_per_pixel
+    assert rates["file"] - 1.5 < rates["latent"] + rates["switches"] < rates["file"]
+    header, tensors, _ = read_container(job.output, CODE)
+    for damaged in tensors["latent.zlib"][:99], tensors["latent.zlib"].flip(0):
+        write_container(job.output, CODE, header, tensors | {"latent.zlib": damaged})
+        with pytest.raises(SegtoolError, match="damaged: latent"):
+            decode(model, Job(job.output, tmp_path / "b.png"))
 
 
 def test_the_wrong_model_or_file_is_refused(tmp_path, source):

@@ -13,10 +13,12 @@ def speckle(height, width, channels=3):
     return np.random.default_rng(0).integers(0, 65535, (height, width, channels), np.uint16)
 
 
-@pytest.mark.parametrize("variant", [("default",), ("denoise",), ("bottleneck",), NARROW_BASIC])
+@pytest.mark.parametrize(
+    "variant", [("default",), ("denoise",), ("bottleneck",), ("compact",), NARROW_BASIC]
+)
 @pytest.mark.parametrize("side", [21, 48])
 def test_tiles_give_the_untiled_result(variant, side):
-    model, picture = random_model(*variant), speckle(139, 153)
+    model, picture = random_model(*variant), speckle(163, 178)
     assert len(list(cut(model, picture.shape[:2], side))) >= 9
     tiled, whole = (predict(model, picture, tile=s).astype(int) for s in (side, 1000))
     assert whole.std() > 500

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from pictures import random_model
+from pictures import PLAIN, random_model
 from torch.utils.checkpoint import checkpoint
 
 from segtool import build_model, ops
@@ -17,10 +17,18 @@ VARIANTS = [
 
 
 def test_the_presets_are_all_there_and_default_keeps_its_limits():
-    expected = {"default", "segnet-basic", "segnet", "bottleneck", "denoise", "self-denoise"}
+    expected = {
+        "default",
+        "segnet-basic",
+        "segnet",
+        "bottleneck",
+        "denoise",
+        "self-denoise",
+        "compact",
+    }
     assert set(preset_names()) == expected
     default = load_config("default").model
-    assert len(default.encoder) >= 3 and not default.skips and default.latent_per_pixel <= 2
+    assert len(default.encoder) >= 3 and not default.skips and default.latent_per_pixel <= 1
     assert len(load_config("segnet").model.blocks) == 26
 
 
@@ -101,11 +109,41 @@ def test_activation_checkpointing_gives_the_same_gradients():
 
 
 def test_a_network_with_other_channels_adopts_weights_and_sees_grey_alike():
-    colour, grey = random_model(), random_model("default", "model.channels=1", "model.outputs=2")
+    colour, grey = (
+        random_model("default", *PLAIN, *more)
+        for more in ((), ("model.channels=1", "model.outputs=2"))
+    )
     grey.adopt(colour)
     x = torch.rand(1, 1, 16, 16)
     expected = colour(x.expand(-1, 3, -1, -1)).mean(1, keepdim=True).expand(-1, 2, -1, -1)
     torch.testing.assert_close(grey(x), expected)
+
+
+@pytest.mark.parametrize("preset", ["default", "compact", "bottleneck"])
+def test_the_code_is_all_that_the_decoder_needs(preset):
+    model, x = random_model(preset), torch.rand(2, 3, 21, 26)
+    code, shape = model.encode(x), model.shape
+    assert code.latent.shape == (2, 64 * shape.latent_per_pixel, 3, 4)
+    assert len(code.bridges) == 3 * shape.rounds and all(b.skip is None for b in code.bridges)
+    bits = sum(8 * b.switches.nbytes for b in code.bridges if b.switches)
+    assert bits == pytest.approx(2 * 21 * 26 * shape.switch_bits_per_pixel, rel=0.15)
+    assert torch.equal(model.decode(code), model(x))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_a_flat_colour_comes_back_exactly_at_any_size_whatever_the_weights(channels):
+    model = random_model("default", f"model.channels={channels}")
+    x = torch.rand(2, channels, 1, 1).round().expand(-1, -1, 19, 26)
+    torch.testing.assert_close(model(x), x, rtol=0, atol=1e-4)
+
+
+def test_a_full_linear_lane_loses_nothing_and_overlap_starts_as_none():
+    x = torch.rand(1, 3, 16, 24)
+    torch.testing.assert_close(
+        build_model(load_config("default", ["model.linear=3"]))(x, rounds=0), x
+    )
+    plain, lapped = (random_model("bottleneck", f"model.linear_overlap={n}") for n in (0, 4))
+    torch.testing.assert_close(lapped(x, rounds=0), plain(x, rounds=0))
 
 
 def test_a_latent_from_elsewhere_gets_a_gradient_at_its_zeros():

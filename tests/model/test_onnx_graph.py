@@ -11,7 +11,9 @@ onnxruntime = pytest.importorskip("onnxruntime")
     [
         ("default",),
         ("segnet-basic",),
-        ("bottleneck", "model.channels=5", "model.outputs=2"),
+        ("bottleneck",),
+        ("compact",),
+        ("denoise", "model.pooling=average", "model.channels=5", "model.outputs=2"),
         ("denoise", "model.channels=1"),
         ("self-denoise", "model.batch_norm=true", "model.clamp_input=true"),
     ],

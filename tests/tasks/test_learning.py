@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from pictures import SAMPLES, as_tensor, photo, photo_folder, rms, save
+from pictures import SAMPLES, WIDE, as_tensor, photo, photo_folder, rms, save
 
 from segtool import load, predict
 from segtool.images.metrics import psnr
@@ -25,7 +25,12 @@ def gain(run_folder, noisy, clean):
 
 def test_reconstruction_and_soap_beats_adam(run):
     soap, adam = (
-        run(SAMPLES, overrides=(f"train.optimizer={name}",), steps=300, out=name)
+        run(
+            SAMPLES,
+            overrides=(*WIDE, "train.learning_rate=0.003", f"train.optimizer={name}"),
+            steps=300,
+            out=name,
+        )
         for name in ("soap", "adam")
     )
     assert soap.validation > max(26, adam.validation + 1)
