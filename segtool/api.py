@@ -57,7 +57,12 @@ def train(
 
 
 def predict(
-    model: Network | Place, image: ArrayLike, *, axes: str | None = None, tile: int | None = None
+    model: Network | Place,
+    image: ArrayLike,
+    *,
+    axes: str | None = None,
+    tile: int | None = None,
+    strength: float = 1.0,
 ) -> np.ndarray:
     """What `segtool reconstruct` would write for a file that held `image`, in its own units.
 
@@ -65,7 +70,7 @@ def predict(
     """
     network = model if isinstance(model, Network) else load(model)
     reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)
-    file, predictor = ImageFile(Path("the array"), reader), Predictor(network, tile)
+    file, predictor = ImageFile(Path("the array"), reader), Predictor(network, tile, strength)
     with evaluating(network):
         planes = (prediction.result for prediction in predictor.planes(file))
         return reader.assemble(predictor.describe(file)[0], planes)

@@ -33,6 +33,7 @@ def describe_model(model: Network) -> dict[str, Any]:
         "fingerprint": fingerprint(model),
         "config": model.config.model_dump(exclude_none=True),
         "parameters": shape.parameters,
+        "has_code": shape.has_code,
         "input_channels": shape.channels,
         "output_channels": shape.output_channels,
         "latent_channels": shape.latent_channels,
@@ -41,7 +42,7 @@ def describe_model(model: Network) -> dict[str, Any]:
         "switch_bits_per_pixel": shape.switch_bits_per_pixel,
         "code_bits_per_pixel": (
             None
-            if shape.skips or shape.latent_step
+            if shape.latent_step or not shape.has_code
             else 32 * shape.latent_per_pixel + shape.switch_bits_per_pixel
         ),
     }

@@ -74,7 +74,9 @@ def rms(values, truth):
 
 def identity_model(*overrides):
     """Nothing but the skip from its input to its output."""
-    model = random_model("denoise", "model.encoder=[[8]]", "model.decoder=[[]]", *overrides)
+    model = random_model(
+        "denoise", "model.encoder=[[8]]", "model.decoder=[[]]", "model.residual=false", *overrides
+    )
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.zero_()
@@ -101,3 +103,9 @@ def random_model(preset="default", *overrides):
                 block.norm.running_var.uniform_(0.5, 2)
         block.conv.weight *= 0.3
     return model.eval()
+
+
+def correlated_noise(shape, seed=0):
+    """Of unit strength, with a correlation of a half between neighbours."""
+    white = np.random.default_rng(seed).standard_normal((shape[0] + 1, shape[1] + 1))
+    return (white[1:, 1:] + white[:-1, 1:] + white[1:, :-1] + white[:-1, :-1]) / 2

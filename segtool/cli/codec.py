@@ -11,7 +11,7 @@ from segtool.cli import options
 def encode(
     path: Annotated[Path, Argument(help="A picture, or a folder of them.")],
     model: options.Model,
-    out: Annotated[Path, Option(help="A file for one picture. Otherwise a folder.")],
+    out: options.Out,
     latent_only: Annotated[
         bool, Option("--latent-only", help="Write only the latent, as features for other tools.")
     ] = False,

@@ -38,8 +38,10 @@ def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
 
 
 def _model_lines(model: dict[str, Any]) -> dict[str, object]:
-    bits, skips = model["code_bits_per_pixel"], model["config"]["model"]["skips"]
-    otherwise = "none: it has skips" if skips else "compressed: its size depends on the picture"
+    bits = model["code_bits_per_pixel"]
+    otherwise = (
+        "compressed: its size depends on the picture" if model["has_code"] else "none: it has skips"
+    )
     return {
         "fingerprint": model["fingerprint"][:12],
         "parameters": f"{model['parameters']:,}",

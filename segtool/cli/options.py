@@ -44,6 +44,19 @@ Config = Annotated[
 Targets = Annotated[
     Path | None, Option(metavar="PATH", help="What each picture should become, matched by name.")
 ]
+Out = Annotated[Path, Option(help="A file for one picture. Otherwise a folder.")]
+Compare = Annotated[
+    bool, Option("--compare", help="Add a sheet of input, output and their difference.")
+]
+Strength = Annotated[
+    float, Option(min=0, max=1, metavar="S", help="0 gives the input, and 1 the model's result.")
+]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="EXT", help="png, tif, jpg, webp, avif, bmp or gif. Default: PNG, or TIFF for TIFF."
+    ),
+]
 Quality = Annotated[
     int | None, Option(min=1, max=100, metavar="N", help="Of JPEG, WebP or AVIF output.")
 ]

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,7 +59,13 @@ def train(
         tuple(paths), out, config, settings, targets, steps, minutes, seed, resume, timings, init
     )
     with training_display() as report:
-        outcome = train(request, choose_device(device, threads), report, output.Problems())
+        outcome = train(
+            request,
+            choose_device(device, threads),
+            report,
+            output.Problems(),
+            partial(output.say, "note"),
+        )
     if outcome is None:
         return
     command = ["train", *paths, "--out", out, "--resume"]
@@ -79,16 +86,18 @@ def train(
 def _summarise(outcome: "Outcome", following: str) -> None:
     from segtool.cli.output import line
 
+    held_out = len(outcome.held_out) if outcome.metric.ranks else "none"
     if outcome.timings:
         _show_timings(outcome.timings)
     line(
         f"{'Trained' if outcome.finished else 'Interrupted after'} {outcome.steps:,} steps in "
         f"{outcome.seconds:.0f} s ({outcome.images_per_second:,.0f} crops/s); pictures: "
-        f"{outcome.training_images:,} for training, {len(outcome.held_out)} held out."
+        f"{outcome.training_images:,} for training, {held_out} held out."
     )
     if outcome.validation is not None:
-        _, name, unit, against = outcome.metric
-        line(f"Best validation {name}{against}: {outcome.validation:.2f} {unit}")
+        _, name, unit, ranks = outcome.metric
+        if ranks:
+            line(f"Best validation {name}: {outcome.validation:.2f} {unit}")
     line(f"The model, metrics.json, curve.png and preview.png are in {outcome.run}")
     line()
     line("Next:" if outcome.finished else "To carry on:")

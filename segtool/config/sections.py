@@ -31,6 +31,7 @@ class ModelConfig(Section):
     decoder_relu: bool = True
     skips: bool = False
     clamp_input: bool = False
+    residual: bool = False
     bias: bool = True
     linear: Annotated[float, Field(ge=0, le=MOST_CHANNELS)] = 0.0
     """The linear lane's share of the latent, in values per pixel."""
@@ -58,8 +59,12 @@ class ModelConfig(Section):
             count := self.parameters + self.linear_weights * (not self.linear_learns)
         ) > MOST_PARAMETERS:
             raise ValueError(f"{count:,} parameters; the limit is {MOST_PARAMETERS:,}")
-        if (self.linear or self.rounds > 1) and self.output_channels != self.channels:
-            raise ValueError("a linear lane and rounds need as many outputs as channels")
+        if (
+            self.linear or self.rounds > 1 or self.residual
+        ) and self.output_channels != self.channels:
+            raise ValueError("linear, rounds and residual need as many outputs as channels")
+        if self.linear and self.residual:
+            raise ValueError("a residual network has its whole input, and no use for a linear lane")
         if self.linear_overlap > self.grid:
             raise ValueError(f"linear_overlap may be at most the grid, {self.grid}")
         return self
@@ -129,6 +134,11 @@ class ModelConfig(Section):
         return max(sizes) + 8 * self.parameters
 
     @property
+    def has_code(self) -> bool:
+        """Whether the decoder gets nothing but the latent and the switches."""
+        return not (self.skips or self.residual)
+
+    @property
     def latent_per_pixel(self) -> float:
         return self.latent_channels / self.grid**2
 
@@ -146,20 +156,26 @@ class TrainConfig(Section):
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
-    neighbours: Literal["all", "random"] = "all"
-    consistency: Annotated[float, Field(ge=0, le=100)] = 1.0
     input_bits: Bits | None = None
     target_bits: Bits | None = None
+
+
+class MeasuredNoise(Section):
+    """In a typical training picture."""
+
+    sigma: float
+    correlation: float
+    growth: float
+    independent: float
+    """The share of pictures whose noise is."""
+    additive: bool
 
 
 class NoiseConfig(Section):
     kind: Literal["gaussian", "poisson"] = "gaussian"
     sigma: Annotated[list[Sigma], Field(min_length=1, max_length=2)] = [25.0]
     photons: Annotated[float, Field(ge=1, le=1e6)] = 30.0
-    clipped: (
-        Annotated[list[Annotated[float, Field(ge=0, le=255)]], Field(min_length=2, max_length=2)]
-        | None
-    ) = None
+    measured: MeasuredNoise | None = None
 
     @field_validator("sigma", mode="before")
     @classmethod

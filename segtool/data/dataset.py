@@ -60,14 +60,14 @@ class Dataset:
         taken = (self._take(source, take) for source in self.sources)
         return list(islice((item for item in taken if item is not None), _SAMPLED))
 
-    def middles(self, prepare: Prepare) -> list[Example]:
-        """Of a few pictures."""
-        return self.sample(lambda *source: _middle(prepare(*source)))
-
-    def hold_out(self, share: float, prepare: Prepare) -> list[tuple[Source, Example]]:
-        """Removes the validation pictures from `sources`, and returns the middle of each."""
+    def hold_out(
+        self, share: float, prepare: Prepare, remove: bool
+    ) -> list[tuple[Source, Example]]:
+        """The middle of each validation picture. They stay in `sources` unless told to `remove`."""
         count = min(_MOST_HELD_OUT, max(1, round(share * len(self.sources))))
         held = self.required(list(islice(self._readable(self.sources, prepare), count)))
+        if not remove:
+            return held
         rest = self.sources[self.sources.index(held[-1][0]) + 1 :]
         self.shared = next(self._readable(rest, prepare), None) is None
         if not self.shared:

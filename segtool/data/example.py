@@ -1,7 +1,7 @@
 """A plane that is ready for cropping."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Example(NamedTuple):
     shown: np.ndarray | None
     """Which of the result's values count. None where all do."""
     conversion: Conversion
+    notes: Any = None
+    """What the task found out about the whole plane."""
 
     @property
     def arrays(self) -> tuple[np.ndarray | None, ...]:
@@ -29,7 +31,7 @@ class Example(NamedTuple):
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Example":
         target, shown = (a if a is None else change(a) for a in (self.target, self.shown))
-        return Example(change(self.input), target, shown, self.conversion)
+        return Example(change(self.input), target, shown, self.conversion, self.notes)
 
     def crop(self, rows: slice, columns: slice) -> "Example":
         return self.map(lambda array: array[rows, columns])
@@ -38,14 +40,15 @@ class Example(NamedTuple):
         top, left = (int(rng.random() * (max(length - side, 0) + 1)) for length in self.size)
         return self.crop(slice(top, top + side), slice(left, left + side))
 
-    def turned(self, turn: int) -> "Example":
-        """One of the eight turns and flips."""
-        flips = np.s_[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
-        return self.map(lambda array: (array.swapaxes(0, 1) if turn & 4 else array)[flips])
-
     def copy(self) -> "Example":
         """One that does not keep the whole of a large picture alive."""
         return self.map(np.array)
+
+
+def turned(array: np.ndarray, turn: int) -> np.ndarray:
+    """One of the eight turns and flips of the first two axes."""
+    array = array.swapaxes(0, 1) if turn & 4 else array
+    return array[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
 
 
 Prepare = Callable[[ImageFile, ImageFile | None, int], Example]

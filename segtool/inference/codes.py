@@ -54,7 +54,7 @@ class Codec:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._network = predictor, predictor.network
         self._shape, self._fingerprint = self._network.config.model, fingerprint(self._network)
-        if self._shape.skips:
+        if not self._shape.has_code:
             raise SegtoolError(
                 "this model has skip connections that go around its latent, so it has no code: "
                 "use `segtool reconstruct`"

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from segtool.data.find import SUFFIXES, Warn, comparable, find_named
 from segtool.errors import SegtoolError
 from segtool.files import destination
-from segtool.storage.journal import Journal
+from segtool.storage.journal import Journal, state_of
 from segtool.storage.outputs import guard, mark_output_folder
 
 Result = TypeVar("Result")
@@ -32,6 +32,14 @@ class Plan(NamedTuple):
     folder: Path
     journal: Journal | None
     """None where one file was named."""
+
+    def run_folder(self, settings: object) -> Path:
+        """A place beside the results for a model that learns from the sources. The same sources
+        and settings give the same place, so their model is made only once."""
+        if self.journal:
+            mark_output_folder(self.folder)
+        name = "model" if self.journal else f"{self.jobs[0].output.stem}-model"
+        return self.folder / f"{name}-{state_of([job.source for job in self.jobs], settings)[:6]}"
 
     def run(
         self, work: Callable[[Job], Result], kind: type[Result], warn: Warn

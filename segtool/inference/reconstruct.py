@@ -5,7 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from segtool.images.levels import Range
 from segtool.images.metrics import Tally
+from segtool.images.noise import measure_noise, scattered
 from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.images.sheet import comparison, sheet
@@ -27,6 +31,9 @@ class Reconstruction:
     psnr: float | None
     """Against the input. None for a model that is meant to change it, such as a denoiser."""
     ssim: float | None
+    noise_before: float | None
+    """Sigma in the file's units, of its middle plane. Only a denoiser has these."""
+    noise_after: float | None
 
 
 def lossless_suffix(source: Path) -> str:
@@ -40,6 +47,8 @@ def reconstruct(
     file, faithful = ImageFile(job.source), predictor.task.faithful
     tally, times, panels = Tally(), [], []
 
+    noises: list[float | None] = [None, None]
+
     def results() -> Iterator[Picture]:
         for number, (source, result, conversion, ms) in enumerate(predictor.planes(file)):
             times.append(ms)
@@ -49,6 +58,8 @@ def reconstruct(
             if job.sheet and number == len(file) // 2:
                 ranges = own, conversion.result_range(own)
                 panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))
+            if predictor.task.denoises and number == len(file) // 2:
+                noises[:] = _sigma(source, own), _sigma(result, own)
             yield result
 
     with recorder or nullcontext():
@@ -57,4 +68,10 @@ def reconstruct(
         write_picture(job.sheet, sheet([panels]))
     scores, first = tally.quality if faithful else (None, None), file.series[0]
     sizes = first.width, first.height, len(file)
-    return Reconstruction(job.source, job.output, job.sheet, *sizes, sum(times), *scores)
+    return Reconstruction(job.source, job.output, job.sheet, *sizes, sum(times), *scores, *noises)
+
+
+def _sigma(picture: Picture, scale: Range) -> float:
+    values = (scattered(picture.filled()) - np.float64(scale.black)) / scale.span
+    shown = None if picture.hidden is None else ~scattered(picture.hidden)
+    return scale.span * measure_noise(values.clip(-1, 2).astype(np.float32), shown).sigma

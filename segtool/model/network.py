@@ -63,6 +63,8 @@ class Network(nn.Module):
 
     def decode(self, code: Code) -> Tensor:
         shape, depth = self.shape, len(self.shape.encoder)
+        if shape.residual:
+            raise ValueError("a residual model adds to its input, which a code does not hold")
         widths = [shape.linear_channels, *[shape.encoder[-1][-1]] * shape.rounds]
         linear, *pooled = code.latent.split(widths, 1)
         out = self.linear["decoder"](linear, code.bridges[0].size) if shape.linear else None
@@ -91,6 +93,7 @@ class Network(nn.Module):
             latents.append(latent)
             every_bridge += bridges
             if finish or number < rounds - 1:
+                out = x if out is None and shape.residual else out
                 out = self._up(latent, bridges, out, rectified=shape.latent_step is None)
         return latents, every_bridge, out
 
@@ -151,6 +154,8 @@ class Network(nn.Module):
         for block in self.blocks():
             if block.conv.bias is not None:
                 block.conv.bias.zero_()
+        if self.shape.residual:  # So that it starts by changing next to nothing.
+            block.conv.weight.mul_(0.01)
 
 
 def _picture(total: Tensor, size: Sequence[int]) -> Tensor:

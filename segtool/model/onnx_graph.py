@@ -34,6 +34,7 @@ def to_onnx(model: Network) -> bytes:
         out = _cropped(graph, out, graph.add("Shape", x))
     for _ in range(shape.rounds):
         part = _pooled_lane(graph, twin, graph.add("Sub", x, out) if out else x)
+        out = out or (x if shape.residual else None)
         out = graph.add("Add", out, part) if out else part
     assert out is not None
     if shape.linear:

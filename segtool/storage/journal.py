@@ -62,10 +62,13 @@ class Journal:
         (self._folder / _NAME).unlink(missing_ok=True)
 
     def _job(self, source: Path, outputs: list[Path]) -> str:
-        names = [str(destination(path)) for path in (source, *outputs)]
-        return hashlib.sha256(
-            ascii([self._settings, names, _stamps([source])]).encode()
-        ).hexdigest()
+        return state_of([source], [self._settings, [str(destination(path)) for path in outputs]])
+
+
+def state_of(sources: list[Path], settings: object) -> str:
+    """A digest that changes when they do."""
+    names = [str(destination(path)) for path in sources]
+    return hashlib.sha256(ascii([settings, names, _stamps(sources)]).encode()).hexdigest()
 
 
 def _stamps(paths: list[Path]) -> list[Stamp | None]:

@@ -15,6 +15,8 @@ def model_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
     """Version 1 scaled each 16-bit picture by its own bit depth, and recorded no output type."""
     config = header["config"] | {"input": {"white_levels": True}}
     train = config.get("train", {})
+    for section, key in ("train", "neighbours"), ("train", "consistency"), ("noise", "clipped"):
+        config.get(section, {}).pop(key, None)  # They steered training only.
     if train.get("task") == "pairs" and (bits := train.get("target_bits")):
         # It also wrote 16 for targets that had 8 bits, so only fewer prove a 16-bit target.
         ranges = {"uint16": [0.0, 2.0**bits - 1]}
@@ -27,6 +29,9 @@ def checkpoint_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
         return {key.removesuffix("_psnr"): value for key, value in old.items()}
 
     header = model_from_1(header, tensors)
+    if header["config"]["train"]["task"] == "self-denoise":  # It goes on as its own teacher.
+        weights = {name: t for name, t in tensors.items() if name.startswith("model.")}
+        tensors |= {name.replace("model", "teacher", 1): t.clone() for name, t in weights.items()}
     history, best = [*map(record, header["history"])], header["best"] and record(header["best"])
     return header | {"cache": header.pop("pool"), "history": history, "best": best}
 

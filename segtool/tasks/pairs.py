@@ -34,7 +34,7 @@ class Pairs(PictureTask):
         elif inputs > 1:
             chosen = inputs
         if chosen != outputs:  # Neither can work without comparing the output with the input.
-            config = config.changed("model", linear=0.0, rounds=1)
+            config = config.changed("model", linear=0.0, rounds=1, residual=False)
         ranges = signals.fit_ranges(dataset, True, config.output.ranges, config.train.target_bits)
         dtypes = Counter(kind.dtype for kind in dataset.targets.elements() if kind.dtype in ranges)
         config = config.changed("model", channels=chosen, outputs=outputs).changed(

@@ -10,7 +10,7 @@ from segtool import ops
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
 from segtool.data.dataset import Dataset
-from segtool.data.example import Example
+from segtool.data.example import Example, turned
 from segtool.errors import SegtoolError
 from segtool.images.conversion import Channels, Conversion, Pass
 from segtool.images.levels import overall
@@ -29,11 +29,9 @@ class PictureTask:
     """As it stands, the result has the input's channels, type and units."""
 
     metric = Metric("psnr", "PSNR", "dB")
-    takes_targets = faithful = False
+    takes_targets = faithful = denoises = studies = False
     turns = True
     """Whether a crop teaches the same when turned or flipped."""
-    stride = 1
-    """In training, the network sees one of this many pixels each way."""
     dimmest: float | None = 1 / 64
     """A frame that fills less of the range than this is from another instrument. A denoiser knows
     its noise by its size, so it stretches a dim frame only as a last resort."""
@@ -58,6 +56,9 @@ class PictureTask:
         given, bits = config.input.ranges, config.train.input_bits
         return config.changed("input", ranges=signals.fit_ranges(dataset, False, given, bits))
 
+    def remarks(self) -> list[str]:
+        return []
+
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         passes = tuple(Pass(source, source) for source in self.sources(file, series))
         # A network that clamps its input would clip whatever headroom it was given.
@@ -79,31 +80,44 @@ class PictureTask:
         picture = file.read(plane)
         return Example(picture.filled(), None, shown(file, picture.hidden), conversion)
 
-    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
-        # Edges differ with the size modulo the grid, so the steps take turns at every remainder.
+    def study(
+        self,
+        teacher: Model,
+        examples: list[Example],
+        stage: int,
+        pixels: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """Its samples come straight from the examples."""
+
+    def side(self, step: int) -> int:
+        """Edges differ with the size modulo the grid, so steps take turns at every remainder."""
         largest = self.config.train.crop
-        side = largest - step % min(self.config.model.grid * self.stride, largest // 2)
-        crop = examples[int(rng.random() * len(examples))].random_crop(side, rng)
-        return self.sample(crop.turned(int(rng.random() * 8)) if self.turns else crop, rng)
+        return largest - step % min(self.config.model.grid, largest // 2)
+
+    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+        crop = examples[int(rng.random() * len(examples))].random_crop(self.side(step), rng)
+        turn = int(rng.random() * 8) if self.turns else 0
+        return self.sample(crop.map(lambda array: turned(array, turn)), rng)
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
-        conversion, shape = example.conversion, self.config.model
+        return self.packed(*self.values(example, rng))
+
+    def values(
+        self, example: Example, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        """The input, target and weight of one of the example's passes."""
+        conversion = example.conversion
         source, result = conversion.passes[int(rng.random() * len(conversion.passes))]
         x = conversion.enter(example.input, source)
         y = None if example.target is None else conversion.enter(example.target, result)
-        x, y = self.lesson(x, y, rng)
-        weight = None if example.shown is None else result.of(example.shown)
-        return Sample(
-            _filling(x, shape.channels),
-            y if y is None else _filling(y, shape.output_channels),
-            weight,
-        )
+        return x, y, None if example.shown is None else result.of(example.shown)
 
-    def lesson(
-        self, x: np.ndarray, y: np.ndarray | None, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The network's input and target for these values. No target means the input itself."""
-        return x, y
+    def packed(self, x: np.ndarray, y: np.ndarray | None, weight: np.ndarray | None) -> Sample:
+        """With a lone channel repeated to fill the network's."""
+        shape = self.config.model
+        y = None if y is None else _filling(y, shape.output_channels)
+        return Sample(_filling(x, shape.channels), y, weight)
 
     def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
         return weighted_sum((model(batch.input) - batch.target).square(), batch.weight)
@@ -112,7 +126,7 @@ class PictureTask:
         return psnr(loss)
 
     def validate(self, model: Model, batches: list[Batch]) -> float:
-        sums = (self.loss(model, model, batch, 0) for batch in batches)
+        sums = (weighted_sum((model(b.input) - b.target).square(), b.weight) for b in batches)
         return fmean(psnr(float(total / count.clamp(min=1))) for total, count, _ in sums)
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
@@ -164,6 +178,16 @@ def weighted_sum(errors: Tensor, weight: Tensor | None) -> Loss:
     if weight is None:
         return Loss(errors.sum(), errors.new_full((), errors.numel()))
     return Loss((errors * weight).sum(), weight.sum())
+
+
+def log_per_crop(errors: Tensor, weight: Tensor | None, floor: Tensor | float) -> Loss:
+    """The log of each crop's own mean error, so that a sky counts as much as a page of text."""
+    if weight is None:
+        means = errors.mean((1, 2, 3))
+    else:
+        means = (errors * weight).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1)
+    objective = (means + floor).log().mean()
+    return Loss(objective.detach().exp(), torch.ones_like(objective), objective)
 
 
 def _filling(values: np.ndarray, channels: int) -> np.ndarray:

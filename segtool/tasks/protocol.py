@@ -26,8 +26,8 @@ class Metric(NamedTuple):
     """In JSON, after "train_" and "validation_"."""
     name: str
     unit: str
-    against: str = ""
-    """Says so, if it is not measured against the truth."""
+    ranks: bool = True
+    """Whether it can tell the better model. If not, the latest is kept and no picture held out."""
 
 
 class Loss(NamedTuple):
@@ -44,16 +44,36 @@ class Task(Protocol):
     takes_targets: bool
     faithful: bool
     """Whether the result should be the input, so that likeness to it is a score."""
+    denoises: bool
+    """Whether the result should be the input less its noise, and so keep its means."""
+    studies: bool
+    """Whether it makes its samples with the help of the model in training."""
 
     def __init__(self, config: Config) -> None: ...
 
     def fitted(self, dataset: Dataset) -> Config:
         """The config with what only the pictures can tell: its input and output above all."""
 
+    def remarks(self) -> list[str]:
+        """What fitting found, for the user."""
+
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         """How the planes of a series enter the network, and what its output becomes."""
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
+
+    def study(
+        self,
+        teacher: Model,
+        examples: list[Example],
+        stage: int,
+        pixels: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """Prepares what `draw` needs for a stage of the run, from about that many pixels.
+
+        `teacher` is the model as the stage began, and takes and gives tensors on the CPU.
+        """
 
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         """A random crop to train on. All those of a step have one size."""

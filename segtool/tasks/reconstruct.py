@@ -1,13 +1,12 @@
 """Giving a picture back through the latent and the switches."""
 
 import numpy as np
-import torch
 
 from segtool.data import charts
 from segtool.data.batches import Batch, Sample
 from segtool.data.example import Example
 from segtool.model.network import Network
-from segtool.tasks.picture_task import PictureTask
+from segtool.tasks.picture_task import PictureTask, log_per_crop
 from segtool.tasks.protocol import Loss, Model
 
 _ROUNDING = 1e-6  # About the squared error of rounding to 8 bits. Less is worth little.
@@ -36,18 +35,7 @@ class Reconstruct(PictureTask):
         return sample._replace(input=(grey + (1 + 3 * rng.random()) * colour).clip(0, 1))
 
     def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
-        """The log of each crop's own error, so that a sky counts as much as a page of text."""
-        errors, weight = (model(batch.input) - batch.target).square(), batch.weight
-        means = (
-            errors.mean((1, 2, 3))
-            if weight is None
-            else (errors * weight).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1)
-        )
-        objective = (means + _ROUNDING).log().mean()
-        return Loss(objective.detach().exp(), torch.ones_like(objective), objective)
-
-    def validate(self, model: Model, batches: list[Batch]) -> float:
-        return PictureTask(self.config).validate(model, batches)
+        return log_per_crop((model(batch.input) - batch.target).square(), batch.weight, _ROUNDING)
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         """The linear lane alone gives a fair picture, which would hide a dead pooled lane."""

@@ -1,158 +1,209 @@
-"""Learning to denoise from noisy pictures alone, whose noise is independent between pixels.
+"""Learning to denoise from noisy pictures alone.
 
-Both methods draw a half-size input from one pixel of each 2x2 window, and its target from pixels
-that were not drawn. Noise cannot be predicted from other pixels, so the model learns the picture.
+Each picture's noise is measured, and more like it is added to stand-ins for clean pictures. At
+first these are the pictures shrunk, which averages most of their noise away. Then they are the
+model's own results, shrunk less and less: shrinking gives back the sharpness that denoising took.
 """
 
 import math
+from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch.nn import functional as F
 
-from segtool import ops
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
 from segtool.data.dataset import Dataset
-from segtool.data.example import Example
-from segtool.tasks.picture_task import PictureTask, weighted_sum
-from segtool.tasks.protocol import Loss, Model
+from segtool.data.example import Example, turned
+from segtool.images.metrics import psnr
+from segtool.images.noise import Noise, measure_noise, scattered
+from segtool.images.noise_making import clipped_gaussian
+from segtool.images.read import ImageFile
+from segtool.tasks.denoiser import Denoiser, spots
+from segtool.tasks.protocol import Metric, Model
 
-_BLOCK, _LEVELS, _FEWEST_BLOCKS = 16, 8, 8
+_SCENES, _FIELD = 100, 96
+_LIGHTER, _LIGHTEST = 0.1, 0.02  # The share of crops with less noise, and how little.
+# Independent noise averages away sooner. Each stage shrinks less, until between 1 and the last.
+_FIRST_SHRINK, _RELAXING, _LAST_SHRINK = {True: 2.5, False: 4.0}, 0.65, 1.5
+_JITTER = 0.15  # Of the noise's strength, which is not measured exactly.
+_FLOOR = 0.01  # Of its variance: an error too small to chase.
 
 
-class SelfDenoise(PictureTask):
-    metric = PictureTask.metric._replace(against=" against noisy neighbours")
-    stride = 2
+class _Scene(NamedTuple):
+    """A noisy copy is `centre + spread * field`, clipped to the `ends`."""
+
+    layers: np.ndarray
+    """(H, W, 4, channels): the clean values, the centre, the spread and the weight."""
+    field: np.ndarray
+    ends: tuple[float, float]
+    sigma: float
+
+
+class SelfDenoise(Denoiser):
+    metric = Metric("psnr", "simulated PSNR", "dB", ranks=False)
+    studies = True
+    _scenes: list[_Scene]
 
     def fitted(self, dataset: Dataset) -> Config:
         config = super().fitted(dataset)
         if not config.gives("model", "clamp_input"):  # It will never see what bytes cannot hold.
             config = config.changed("model", clamp_input=config.input.ranges == {"uint8": [0, 255]})
-        if config.noise.clipped is None:
-            examples = dataset.middles(SelfDenoise(config).example)
-            planes = [e.conversion.enter(e.input, e.conversion.passes[0].source) for e in examples]
-            config = config.changed("noise", clipped=noise_at_the_ends(planes))
-        return config
+        example = SelfDenoise(config).example
+        found = dataset.required(dataset.sample(lambda *source: example(*source).notes[0]))
+        facts = {
+            "sigma": round(255 * median(noise.sigma for noise in found), 2),
+            "correlation": round(median(noise.correlation for noise in found), 2),
+            "growth": round(median(noise.growth for noise in found), 2),
+            "independent": round(fmean(noise.independent for noise in found), 2),
+            "additive": fmean(noise.additive for noise in found) > 0.5,
+        }
+        return config.changed("noise", measured=facts)
+
+    def remarks(self) -> list[str]:
+        if (noise := self.config.noise.measured) is None:
+            return []
+        shares = {"independent": noise.independent, "correlated": 1 - noise.independent}
+        kinds = " and ".join(f"{kind} in {share:.0%}" for kind, share in shares.items() if share)
+        return [
+            f"typical noise: sigma {noise.sigma:.3g} on a scale of 255, {noise.growth:.1f} times "
+            f"as strong in the light as in the dark, correlation {noise.correlation:z.2f} between "
+            "neighbours",
+            f"learning from noise that is made like each picture's own: {kinds} of them",
+        ]
+
+    def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
+        example = super().example(file, target, plane)
+        part, conversion = example.map(scattered), example.conversion
+        notes = [
+            measure_noise(
+                conversion.enter(part.input, source),
+                None if part.shown is None else source.of(part.shown),
+            )
+            for source, _ in conversion.passes
+        ]
+        return example._replace(notes=notes)
+
+    def study(
+        self,
+        teacher: Model,
+        examples: list[Example],
+        stage: int,
+        pixels: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._scenes, order = [], rng.permutation(len(examples))
+        side = max(2 * self.config.train.crop, math.isqrt(pixels // _SCENES))
+        while pixels > 0:
+            piece = examples[order[len(self._scenes) % len(order)]].random_crop(side, rng)
+            x, noise, shown = self._measured(piece, rng)
+            shrink = _FIRST_SHRINK[noise.independent]
+            if stage:
+                least = max(1, shrink * _RELAXING**stage)
+                shrink = least * max(_LAST_SHRINK / least, 1) ** rng.random()
+                x = teacher(_tensor(self.packed(x, None, None).input))[0].permute(1, 2, 0).numpy()
+                x = x if x.shape[2] == len(noise.levels) else x.mean(2, keepdims=True)
+            self._scenes.append(self._scene(x, shown, noise, shrink, rng))
+            pixels -= max(x.shape[0] * x.shape[1], _FIELD**2)
+
+    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+        scene, side = self._scenes[int(rng.random() * len(self._scenes))], self.side(step)
+        top, left = (int(rng.random() * (max(n - side, 0) + 1)) for n in scene.layers.shape[:2])
+        layers = turned(scene.layers[top : top + side, left : left + side], int(rng.random() * 8))
+        clean, noisy, weight = _noisy_copy(scene._replace(layers=layers), rng)
+        if rng.random() < _LIGHTER:  # It must learn to leave a picture with less noise alone.
+            noisy = clean + (noisy - clean) * _LIGHTEST ** rng.random()
+        light = spots(clean.shape, float(layers[:, :, 2].mean()), rng)
+        noisy, clean = (np.minimum(values + light, scene.ends[1]) for values in (noisy, clean))
+        floor = np.full((1, 1, 1), _FLOOR * scene.sigma**2, np.float32)
+        return self.packed(noisy, clean, None if weight.all() else weight)._replace(extra=floor)
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
-        sample = super().sample(example, rng)
-        if self.config.train.neighbours == "random":
-            return sample._replace(extra=rng.integers(8, size=(*example.size, 1)))
-        return sample
-
-    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
-        weight, sigmas = batch.weight, self.config.noise.clipped or [0, 0]
-        pupil = as_clipped(model, sigmas)
-        if batch.extra is None:
-            source, target = surrounded(batch.input)
-            weight = None if weight is None else -ops.max_pool2d(-weight, 3, 2)[0]
-            return weighted_sum((pupil(source) - target).square(), weight)
-        choices, consistency = (
-            batch.extra[..., :-1:2, :-1:2],
-            self.config.train.consistency * progress,
+        """The real picture, with a simulated pair in `extra`."""
+        x, noise, shown = self._measured(example, rng)
+        clean, noisy, weight = _noisy_copy(
+            self._scene(x, shown, noise, _FIRST_SHRINK[True], rng), rng
         )
-        errors = neighbour_errors(pupil, as_clipped(own, sigmas), batch.input, choices, consistency)
-        return weighted_sum(
-            errors, None if weight is None else torch.mul(*neighbours(weight, choices))
+        pair = self.packed(noisy, clean, weight)
+        assert pair.target is not None
+        parts = [pair.input, pair.target, np.broadcast_to(weight, pair.input.shape)]
+        room = [(0, ours - theirs) for ours, theirs in zip(x.shape[:2], clean.shape, strict=False)]
+        return self.packed(x, None, shown)._replace(
+            extra=np.pad(np.dstack(parts), [*room, (0, 0)], "symmetric")
         )
 
+    def validate(self, model: Model, batches: list[Batch]) -> float:
+        scores = []
+        for batch in batches:
+            assert batch.extra is not None
+            noisy, clean, weight = batch.extra.chunk(3, 1)
+            error = ((model(noisy) - clean).square() * weight).sum() / weight.sum().clamp(min=1)
+            scores.append(psnr(float(error)))
+        return fmean(scores)
 
-def neighbours(x: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-    """Two half-size pictures, whose pixels are side by side in each 2x2 window of `x`.
+    def _measured(
+        self, example: Example, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Noise, np.ndarray | None]:
+        number = int(rng.random() * len(example.notes))
+        source = example.conversion.passes[number].source
+        shown = None if example.shown is None else source.of(example.shown)
+        return example.conversion.enter(example.input, source), example.notes[number], shown
 
-    A choice's low two bits name the first pixel, and the third says which way the second lies.
-    """
-    batch, _, rows, columns = choices.shape
-    corners = torch.arange(batch * x.shape[2] * x.shape[3], device=x.device)
-    corners = corners.view(batch, 1, *x.shape[2:])[..., : 2 * rows : 2, : 2 * columns : 2]
-    pixels = x.permute(0, 2, 3, 1).flatten(0, 2)
-
-    def take(position: Tensor) -> Tensor:
-        index = corners + (position >> 1) * x.shape[3] + (position & 1)
-        return pixels[index[:, 0]].permute(0, 3, 1, 2)
-
-    first = choices & 3
-    return take(first), take(first ^ (1 + (choices >> 2)))
-
-
-def neighbour_errors(
-    model: Model, teacher: Model, x: Tensor, choices: Tensor, consistency: float
-) -> Tensor:
-    """Neighbor2Neighbor (Huang et al., 2021): predict each noisy pixel from the one beside it.
-
-    Neighbours differ in truth too, and chasing that would blur. The consistency term allows them
-    the gap that the model itself finds between them at full size.
-    """
-    source, target = neighbours(x, choices)
-    if not consistency:
-        return (model(source) - target).square()
-    with torch.no_grad():
-        gap = torch.sub(*neighbours(teacher(x), choices))
-    miss = model(source) - target
-    return (miss.square() + consistency * (miss - gap).square()) / (1 + consistency)
-
-
-def surrounded(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Every other pixel each way, and what its eight neighbours say that it should be.
-
-    That is half the four beside it less a quarter of the four at its corners, in which the pixel's
-    own share of the grain cancels. Unlike one neighbour's value, it is exact for any ramp and for
-    any horizontal or vertical edge, so there is no blur for a consistency term to undo.
-    """
-    centres = x[..., 1:-1:2, 1:-1:2]
-    return centres, centres - 1.5 * _grain(x, 2)
-
-
-def as_clipped(model: Model, sigmas: list[float]) -> Model:
-    """The mean that a file would show for the model's output, once noise of these strengths at
-    black and at white is clipped. Learning through this keeps blacks black and whites white."""
-
-    def cut_off(room: Tensor, sigma: float) -> Tensor | float:
-        if not sigma:
-            return 0.0
-        t = room.float().clamp(min=0) * (255 / sigma)
-        density = (-0.5 * t * t).exp() / math.sqrt(2 * math.pi)
-        # No true value lies past the end, and there the curve would flatten and leave an output
-        # that strayed with no gradient to bring it back. So it goes on along its tangent.
-        return sigma / 255 * (density - t * torch.special.ndtr(-t)) + (-room).relu() / 2
-
-    def clipped(x: Tensor) -> Tensor:
-        y = model(x)
-        return y + cut_off(y, sigmas[0]) - cut_off(1 - y, sigmas[1])
-
-    return clipped
+    def _scene(
+        self,
+        x: np.ndarray,
+        shown: np.ndarray | None,
+        noise: Noise,
+        shrink: float,
+        rng: np.random.Generator,
+    ) -> _Scene:
+        size = [
+            max(round(length / shrink), min(length, self.config.train.crop))
+            for length in x.shape[:2]
+        ]
+        clean = _resized(x, size, "bicubic")
+        weight = (
+            np.ones_like(clean)
+            if shown is None
+            else _resized(shown.astype(np.float32), size, "bilinear") > 0.99
+        )
+        ends = (0 if noise.clipped[0] else -np.inf), (1 if noise.clipped[1] else np.inf)
+        strength, measured = np.exp(rng.normal(0, _JITTER)), self.config.noise.measured
+        if measured and measured.additive:
+            # Such noise goes on below black and is cut off there, so the model can undo that.
+            clean = (0.5 + (clean - 0.5) * rng.uniform(1, 1.1)).clip(*ends)
+            centre, spread = (
+                clean,
+                np.broadcast_to(strength * np.median(noise.sigmas, 1), clean.shape),
+            )
+        else:
+            clean = clean.clip(*ends)
+            centre, spread = clipped_gaussian(clean, strength * noise.strength(clean), ends)
+        layers = np.stack([clean, centre, spread, weight], 2, dtype=np.float32)
+        return _Scene(layers, noise.field(_FIELD, rng), ends, noise.sigma)
 
 
-def noise_at_the_ends(planes: list[np.ndarray]) -> list[float]:
-    """Sigma at black and at white, on the 0..255 scale, from a line through the unclipped levels.
-
-    Pure photon noise vanishes at black, so its true zeros are not mistaken for clipping. An end
-    where values do not pile up, or which they pass, clips nothing and gets zero.
-    """
-    blocks, piled = [], np.zeros(2)
-    for plane in planes:
-        piled += (plane == 0).sum() - (plane < 0).sum(), (plane == 1).sum() - (plane > 1).sum()
-        if min(plane.shape[:2]) >= _BLOCK + 2:
-            x = torch.from_numpy(plane).permute(2, 0, 1)[None]
-            inner = x[..., 1:-1, 1:-1]
-            maps = torch.cat([inner, _grain(x).square(), ((inner == 0) | (inner == 1)).float()])
-            blocks.append(ops.avg_pool2d(maps, _BLOCK).flatten(1))
-    level, variance, clipped = torch.cat([torch.empty(3, 0), *blocks], 1).numpy()
-    usable = (clipped < 0.02) & (variance > 0)
-    if usable.sum() < _LEVELS * _FEWEST_BLOCKS:
-        return [0.0, 0.0]
-    groups = np.array_split(np.flatnonzero(usable)[level[usable].argsort()], _LEVELS)
-    levels, variances = ([np.median(values[g]) for g in groups] for values in (level, variance))
-    # Noise does not fall with brightness, nor rise faster than photon noise does.
-    slope = np.polyfit(levels, variances, 1)[0] if levels[-1] - levels[0] > 1e-3 else np.inf
-    slope = np.clip(slope, 0, np.mean(variances) / max(np.mean(levels), 1e-3))
-    black = max(np.mean(variances) - slope * np.mean(levels), 0)
-    ends = np.sqrt([black, black + slope]) * (piled > 0)
-    return [round(min(255 * float(sigma), 255), 1) for sigma in ends]
+def _noisy_copy(
+    scene: _Scene, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The field is never turned, as banding and a sensor's pattern have a direction."""
+    clean, centre, spread, weight = np.moveaxis(scene.layers, 2, 0)
+    rows, columns = ((int(rng.random() * _FIELD) + np.arange(n)) % _FIELD for n in clean.shape[:2])
+    field = scene.field.take(rows, 0).take(columns, 1)
+    return (
+        clean,
+        (centre + spread * (field if rng.random() < 0.5 else -field)).clip(*scene.ends),
+        weight,
+    )
 
 
-def _grain(x: Tensor, step: int = 1) -> Tensor:
-    """Second differences both ways. They keep white noise's variance, and little of a picture."""
-    rows = x[..., :-2:step, :] - 2 * x[..., 1:-1:step, :] + x[..., 2::step, :]
-    return (rows[..., :-2:step] - 2 * rows[..., 1:-1:step] + rows[..., 2::step]) / 6
+def _tensor(values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values))[None].permute(0, 3, 1, 2)
+
+
+def _resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:
+    return (
+        F.interpolate(_tensor(values), size, mode=mode, antialias=True)[0].permute(1, 2, 0).numpy()
+    )

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +31,10 @@ _REPORT_SECONDS = 0.25
 _RECORDS, _SETTLING_BATCHES = 12, 16
 _PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
 _WARM_UP = 0.03
+_STUDIED_SHARE, _MOST_STUDIED = (
+    0.4,
+    6_000_000,
+)  # Pixels per stage: of those trained on, and at most.
 _FINE_TUNING = 0.3  # Of the learning rate. All of it would first undo much of what was learnt.
 # After both of these, a model that has learnt nothing is a failure.
 _SETTLED_STEPS, _SETTLED_SHARE = 100, 0.5
@@ -60,6 +66,7 @@ class Trainer:
         self.cache, self.team, self.task = cache, team, task_of(run.config)
         self.held_out = [batch.to(model.device) for batch in held_out]
         self.optimizer = Optimizer(model.parameters(), run.config.train.optimizer == "soap")
+        self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
         self.shared_model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
 
@@ -70,6 +77,7 @@ class Trainer:
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
         parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}
+        parts["teacher"] = self.teacher.state_dict() if self.teacher else {}
         named = {f"{part}.{name}": t for part, group in parts.items() for name, t in group.items()}
         return named | {"recent_loss": self.recent_loss}
 
@@ -97,6 +105,7 @@ class Trainer:
         feed = batches.stream(
             self.cache, self.task.draw, run.seed, run.step + 1, places, self.model.device
         )
+        self._study()
         first_step, first_second = run.step, run.seconds
         origin = time.monotonic() - run.seconds
         reported, saved, stop = -math.inf, run.seconds, False
@@ -114,7 +123,13 @@ class Trainer:
                 now = time.monotonic() - origin if team.leads else 0
                 run.seconds, stopped = team.largest(now, stopping())
                 stop = bool(stopped)
-                scoring = int(run.progress * _RECORDS) > int(before * _RECORDS) and self._record()
+                staged = int(run.progress * _RECORDS) > int(before * _RECORDS)
+                scoring = staged and self._record()
+                if staged and self.teacher:
+                    self._settle()
+                    self.teacher.load_state_dict(self.model.state_dict())
+                    if run.progress < 1 and not stop:
+                        self._study()
                 if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
                     with team.together():
                         self._save(scoring)
@@ -148,6 +163,27 @@ class Trainer:
         if self.team.leads:
             write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
 
+    @torch.no_grad()
+    def _study(self) -> None:
+        """A stage ends with each record. What the task prepares follows from the checkpoint."""
+        if (teacher := self.teacher) is None:
+            return
+        run, train, device = self.run, self.run.config.train, self.model.device
+        steps = [0, *(record.step for record in run.history)]
+        drawn = (steps[-1] - steps[-2]) * train.batch * train.crop**2 if run.history else math.inf
+        pixels = int(
+            min(
+                _STUDIED_SHARE * drawn,
+                _MOST_STUDIED,
+                (run.steps or math.inf) * train.batch * train.crop**2,
+            )
+        )
+        rng = np.random.default_rng([run.seed, len(run.history), 1 << 32])
+        examples = list(self.cache.examples)
+        self.task.study(
+            lambda x: teacher(x.to(device)).cpu(), examples, len(run.history), pixels, rng
+        )
+
     def _record(self) -> bool:
         """Adds a point to the history, and says whether it is to be validated too."""
         run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
@@ -168,16 +204,20 @@ class Trainer:
         if not self.team.leads:
             return
         if scoring or run.best is None:
-            keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
-            places = range(run.config.train.batch)
-            examples = list(self.cache.examples)
-            drawn = (batches.draw(examples, self.task.draw, key, places) for key in keys)
-            settle_batch_norm(self.model, self.task, drawn)
+            self._settle()
         if scoring:
             self._score()
         elif run.best is None:
             save(self.model, self.folder / MODEL_FILE)
         self.checkpoint()
+
+    def _settle(self) -> None:
+        run = self.run
+        keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
+        places = range(run.config.train.batch)
+        examples = list(self.cache.examples)
+        drawn = (batches.draw(examples, self.task.draw, key, places) for key in keys)
+        settle_batch_norm(self.model, self.task, drawn)
 
     def _score(self) -> None:
         run = self.run
@@ -188,7 +228,8 @@ class Trainer:
         if fault or not math.isfinite(score):
             self._fail(fault or _NOT_FINITE)
         run.history[-1].validation = score
-        if run.best is None or run.best.validation is None or score >= run.best.validation:
+        best = run.best.validation if run.best and self.task.metric.ranks else None
+        if best is None or score >= best:
             save(self.model, self.folder / MODEL_FILE)
             run.best = run.history[-1]
 

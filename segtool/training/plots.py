@@ -26,7 +26,7 @@ def write_curve(path: Path, run: Run, metric: Metric) -> None:
         axes.plot([r.step for r in records], [getattr(r, key) for r in records], ".-", label=label)
     if run.best and run.best.validation is not None:
         axes.plot(run.best.step, run.best.validation, "k*", markersize=11, label="saved model")
-    axes.set(xlabel="step", ylabel=f"{metric.name}{metric.against} ({metric.unit})")
+    axes.set(xlabel="step", ylabel=f"{metric.name} ({metric.unit})")
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     stream = io.BytesIO()

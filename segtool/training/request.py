@@ -22,7 +22,7 @@ _ADJUSTABLE = "batch", "crop", "learning_rate"
 _FITTED: dict[str, Any] = {
     "model": {"outputs", "clamp_input"},
     "train": {"input_bits", "target_bits"},
-    "noise": {"clipped"},
+    "noise": {"measured"},
     "input": True,
     "output": True,
 }

@@ -50,6 +50,7 @@ def train(
     device: torch.device,
     report: Callable[[Progress], None] = lambda progress: None,
     warn: Warn = lambda message: None,
+    tell: Callable[[str], None] = lambda remark: None,
 ) -> Outcome | None:
     """Only the leading process reports, warns and gets an outcome."""
     request.check()
@@ -59,6 +60,8 @@ def train(
         if not team.leads:
             report, warn = (lambda progress: None), (lambda message: None)
         trainer, dataset, held_out = _prepare(request, device, team, warn, stack)
+        for remark in trainer.task.remarks() if team.leads else ():
+            tell(remark)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
             trainer.fit(report, interrupted.is_set, timer)
@@ -104,7 +107,7 @@ def _prepare(
         config, crop, task = run.config, run.config.train.crop, task_of(run.config)
         needed = config.model.memory(config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
-        held = dataset.hold_out(config.train.validation, task.example)
+        held = dataset.hold_out(config.train.validation, task.example, task.metric.ranks)
         repeatable = run.steps is not None
         cache = Cache(dataset, task.example, config, run.seed, run.cache, device, repeatable)
         stack.enter_context(closing(cache))

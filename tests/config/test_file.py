@@ -30,7 +30,7 @@ def test_a_wrong_key_or_value_is_named(override, message):
 
 def test_a_skip_must_fit():
     with pytest.raises(SegtoolError, match="skip at stage 1 carries 32 channels"):
-        load_config("denoise", ["model.decoder=[[64, 64], [16]]"])
+        load_config("denoise", ["model.decoder=[[64, 64], [64, 32], [16]]"])
 
 
 def test_an_unknown_preset_lists_the_known():

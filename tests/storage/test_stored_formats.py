@@ -30,11 +30,19 @@ def test_model_and_code(segtool):
     assert read_container(V1 / "latent.safetensors", LATENT).tensors["latent"].shape == (1, 4, 4, 5)
 
 
-@pytest.mark.parametrize("task", ["reconstruct", "self-denoise", "pairs"])
+@pytest.mark.parametrize("task", ["reconstruct", "pairs"])
 def test_version_1_models_of_16_bit_data_give_what_they_gave(segtool, task):
     model = V1 / "deep" / f"{task}.safetensors"
     segtool("reconstruct", V1 / "deep" / "cat.tif", "--model", model, "--out", "a.tif", *CPU)
     assert_expected("a.tif", model.with_suffix(".tif"))
+
+
+def test_a_version_1_denoiser_gives_what_it_gave_but_for_the_mean_that_it_lost(segtool):
+    model, source = V1 / "deep" / "self-denoise.safetensors", V1 / "deep" / "cat.tif"
+    segtool("reconstruct", source, "--model", model, "--out", "a.tif", *CPU)
+    ours = read(Path("a.tif")).pixels.astype(int)
+    assert np.ptp(ours - read(model.with_suffix(".tif")).pixels) <= 2
+    assert ours.mean() == pytest.approx(read(source).pixels.mean(), rel=0.01)
 
 
 def test_a_version_1_code_of_16_bit_data(segtool):
@@ -65,6 +73,12 @@ def test_run_folder(segtool, version):
         json.loads((p / "metrics.json").read_text()) for p in (version / "run", Path("run"))
     )
     assert after["history"][:-1] == before["history"]
+
+
+def test_a_version_1_self_denoise_run_carries_on(segtool):
+    shutil.copytree(V1 / "deep" / "run", "run")
+    command = "train", V1 / "deep" / "cat.tif", "--out", "run", "--resume", "--steps", "210"
+    assert segtool(*command, "--json").json["steps"] == 210
 
 
 def test_profile():

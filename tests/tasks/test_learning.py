@@ -8,7 +8,6 @@ from pictures import SAMPLES, WIDE, as_tensor, photo, photo_folder, rms, save
 
 from segtool import load, predict
 from segtool.images.metrics import psnr
-from segtool.tasks.self_denoise import as_clipped, neighbours, noise_at_the_ends, surrounded
 
 DENOISER = "model.encoder=[[16, 16]]", "model.decoder=[[16]]", "train.learning_rate=0.01"
 CLEAN = photo(64, 64, place=11)
@@ -38,28 +37,8 @@ def test_reconstruction_and_soap_beats_adam(run):
 
 @pytest.mark.parametrize("noise", ["noise.sigma=25", "noise.sigma=[10, 40]", "noise.kind=poisson"])
 def test_denoise(run, photos, noise):
-    outcome = run(photos, *DENOISER, noise, config="denoise", steps=120)
+    outcome = run(photos, *DENOISER, noise, config="denoise", steps=200)
     assert gain(outcome.run, add_noise(CLEAN, 25), CLEAN) > 5
-
-
-@pytest.mark.parametrize("method", ["all", "random"])
-def test_self_denoise_from_noisy_12_bit_grey_tiffs(run, tmp_path, method):
-    def deep(pixels):
-        return pixels[..., 1:2].astype(np.uint16) * 20
-
-    for i in range(4):
-        noisy = add_noise(deep(photo(64, 64, i)), 300, 4095, i)
-        tifffile.imwrite(tmp_path / f"{i}.tif", noisy[..., 0])
-    outcome = run(
-        tmp_path,
-        *DENOISER,
-        "train.crop=32",
-        f"train.neighbours={method}",
-        config="self-denoise",
-        steps=120,
-    )
-    assert load(outcome.run).config.model.channels == 1
-    assert gain(outcome.run, add_noise(deep(CLEAN), 300, 4095, 9), deep(CLEAN)) > 4
 
 
 def test_pairs_learn_a_change_of_brightness_in_16_bits(run, tmp_path):
@@ -105,43 +84,3 @@ def test_hidden_colours_do_not_change_the_model(run, tmp_path):
             save(tmp_path / f"in{hidden}" / f"{i}.png", pixels)
         weights.append(load(run(tmp_path / f"in{hidden}", out=f"out{hidden}").run).state_dict())
     torch.testing.assert_close(*weights, rtol=0, atol=0)
-
-
-def test_clipped_noise_is_told_from_photon_noise_and_its_mean_is_right():
-    ramp = np.broadcast_to(np.linspace(0, 255, 400)[:, None, None], (400, 400, 1)).astype(np.uint8)
-    photons = np.random.default_rng(0).poisson(ramp).clip(0, 255).astype(np.uint8)
-    gaussian, poisson = (
-        noise_at_the_ends([pixels / np.float32(255)]) for pixels in (add_noise(ramp, 25), photons)
-    )
-    assert gaussian == pytest.approx([25, 25], abs=1.5)
-    assert poisson[0] < 2 and poisson[1] == pytest.approx(16, abs=1)
-    levels = torch.tensor([0, 0.05, 0.5, 1])
-    means = (levels + torch.randn(400_000, 1) * 25 / 255).clamp(0, 1).mean(0)
-    torch.testing.assert_close(as_clipped(lambda x: x, [25, 25])(levels), means, rtol=0, atol=1e-3)
-
-
-def test_noise_that_passes_the_ends_is_not_taken_as_clipped():
-    ramp = np.broadcast_to(np.linspace(0, 1, 400, dtype=np.float32)[:, None, None], (400, 400, 1))
-    noisy = ramp + np.random.default_rng(0).standard_normal(ramp.shape, np.float32) / 10
-    assert noise_at_the_ends([noisy]) == [0, 0]
-
-
-def test_an_output_far_out_of_range_is_still_pulled_back():
-    y = torch.tensor([-5.0, -0.5, 1.5, 5], requires_grad=True)
-    (slopes,) = torch.autograd.grad(as_clipped(lambda x: x, [2, 2])(y).sum(), y)
-    assert slopes.tolist() == pytest.approx([0.5] * 4)
-
-
-def test_a_surrounded_target_follows_edges_and_owes_nothing_to_the_input_pixels():
-    x = torch.rand(1, 1, 9, 1) + torch.rand(1, 1, 1, 10)
-    source, target = surrounded(x)
-    torch.testing.assert_close(target, source)
-    x[..., 1::2, 1::2] += torch.randn(4, 5)
-    torch.testing.assert_close(surrounded(x)[1], target)
-
-
-def test_neighbours_are_all_eight_ordered_pairs_of_a_window():
-    x = torch.tensor([[0.0, 1], [10, 11]]).repeat(1, 1, 1, 8)
-    first, second = neighbours(x, torch.arange(8).view(1, 1, 1, 8))
-    pairs = set(zip(first.flatten().tolist(), second.flatten().tolist(), strict=True))
-    assert len(pairs) == 8 and all(abs(a - b) in (1, 10) for a, b in pairs)

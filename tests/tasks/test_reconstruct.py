@@ -50,9 +50,9 @@ def test_edges_are_as_good_at_every_size(model):
 def test_every_task_trains_on_every_size_modulo_the_grid(photos, preset):
     task, rng = task_of(load_config(preset, ["train.crop=33"])), np.random.default_rng(0)
     examples = Dataset([photos], None, 0, pytest.fail).load_all(task.example)
+    task.study(None, examples, 0, 1, rng)
     sides = {len(task.draw(examples, step, rng).input) for step in range(16)}
-    seen = {(side - 1) // 2 if preset == "self-denoise" else side for side in sides}
-    assert len({side % task.config.model.grid for side in seen}) == task.config.model.grid
+    assert len({side % task.config.model.grid for side in sides}) == task.config.model.grid
 
 
 def test_a_dead_pooled_lane_is_not_hidden_by_the_linear_one(run, photos, monkeypatch):

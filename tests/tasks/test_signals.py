@@ -45,7 +45,7 @@ def test_one_range_is_fitted_whatever_else_the_frames_hold(run, tmp_path):
 @pytest.mark.parametrize("preset", ["default", "denoise"])
 @pytest.mark.parametrize("settings", [CAMERA, ()], ids=["fitted", "trained on bytes"])
 def test_a_hot_pixel_keeps_its_value_and_leaves_the_rest_alone(preset, settings):
-    model, plain = random_model(preset, *settings), frame()
+    model, plain = random_model(preset, "train.task=reconstruct", *settings), frame()
     hot = plain.copy()
     hot[5, 5] = 60_000
     before, after = (predict(model, pixels).astype(int) for pixels in (plain, hot))
@@ -148,7 +148,7 @@ def test_no_data_becomes_a_mask_where_a_pair_models_type_cannot_hold_it(tmp_path
 
 
 def test_a_pair_model_names_a_picture_with_other_channels():
-    settings = "train.task=pairs", "model.outputs=1", "output.dtype=uint8"
+    settings = "train.task=pairs", "model.outputs=1", "model.residual=false", "output.dtype=uint8"
     model = random_model("denoise", *settings, "output.ranges={uint8 = [0, 255]}")
     assert predict(model, photo()[..., 0]).shape == (40, 48)
     with pytest.raises(SegtoolError, match="has 2 channels, and this model takes 3"):

@@ -47,13 +47,15 @@ def at_step(monkeypatch, number, action):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(
+    ("task", "streaming"), [("denoise", False), ("denoise", True), ("self-denoise", False)]
+)
 def test_a_signal_checkpoints_and_the_resumed_run_ends_the_same(
-    run, tmp_path, monkeypatch, number, streaming
+    run, tmp_path, monkeypatch, number, task, streaming
 ):
     folder, settings = (
         photo_folder(tmp_path / "in", 12),
-        ("model.batch_norm=true", "train.task=denoise"),
+        ("model.batch_norm=true", f"train.task={task}"),
     )
     if streaming:
         for name, value in (

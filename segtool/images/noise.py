@@ -1,0 +1,211 @@
+"""Measuring a picture's noise from the picture alone, and making more like it.
+
+Noise is taken to be a field of unit strength, with any correlation between neighbours and between
+channels, times a strength that depends on each channel's brightness.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from segtool import ops
+
+_BLOCK, _CELL = 32, 8  # Spectra come from blocks, and strengths from the smaller cells.
+_FLAT_SHARE, _FEWEST_BLOCKS, _MOST_BLOCKS = 0.12, 6, 48
+_LEVELS, _CELLS_PER_LEVEL = (0, 0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.9, 0.97, 1), 16
+_QUIET = 0.25  # The quantile of cells that is taken to hold noise and nothing else.
+_CORRELATED, _BANDED = 0.2, 0.015
+_PATCH, _PATCHES = 256, 4
+_MIXED = 16  # Blocks in one field.
+_TINY = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    levels: np.ndarray
+    sigmas: np.ndarray
+    """Both (channels, points): the strength at each brightness, with about as many pixels each."""
+    blocks: Tensor
+    """(count, channels, side, side): samples of the field."""
+    clipped: tuple[bool, bool]
+    """Whether values stop at 0, and at 1."""
+
+    @property
+    def sigma(self) -> float:
+        """Over the whole picture."""
+        return float(np.sqrt(np.mean(self.sigmas**2)))
+
+    @property
+    def correlation(self) -> float:
+        """Between a pixel and its four neighbours."""
+        return (_along_rows(self.blocks, 1) + _along_rows(self.blocks.mT, 1)) / 2
+
+    @cached_property
+    def independent(self) -> bool:
+        """From pixel to pixel, but for any banding."""
+        return _is_independent(self.blocks)
+
+    @property
+    def growth(self) -> float:
+        """How much stronger it is in the bright parts than in the dark ones."""
+        third = max(self.sigmas.shape[1] // 3, 1)
+        return float(
+            (self.sigmas[:, -third:].mean() + _TINY) / (self.sigmas[:, :third].mean() + _TINY)
+        )
+
+    @property
+    def additive(self) -> bool:
+        """Whether it is independent, and as strong at any brightness where nothing clips it."""
+        free = np.minimum(self.levels, 1 - self.levels) > 1.5 * self.sigmas
+        levels, sigmas = self.levels[free], self.sigmas[free]
+        if len(levels) < 3 or levels.max() < 1.8 * levels.min() or not sigmas.all():
+            return False
+        power = np.polyfit(np.log(levels), np.log(sigmas), 1)[0]  # It is a half for photons.
+        return bool(abs(power) < 0.2 and self.independent)
+
+    def strength(self, clean: np.ndarray) -> np.ndarray:
+        """For each of the (H, W, channels) values."""
+        columns = zip(np.moveaxis(clean, 2, 0), self.levels, self.sigmas, strict=True)
+        return np.stack([np.interp(*column) for column in columns], 2, dtype=np.float32)
+
+    def field(self, side: int, rng: np.random.Generator) -> np.ndarray:
+        """(side, side, channels) of unit strength. It wraps around."""
+        if self.independent:
+            return _independent_field(self.blocks, side, rng)
+        mixed = self.blocks[rng.permutation(len(self.blocks))[:_MIXED]]
+        return _field(mixed, side, rng).permute(1, 2, 0).contiguous().numpy()
+
+
+def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
+    """Of float32 (H, W, channels). Hidden areas, and those that do not vary, have no say."""
+    x = torch.from_numpy(np.ascontiguousarray(values)).permute(2, 0, 1)
+    usable = torch.ones(x.shape[1:]) if shown is None else torch.from_numpy(shown.all(2)).float()
+    clipped = bool((x < 0).float().mean() < 1e-4), bool((x > 1).float().mean() < 1e-4)
+    if min(x.shape[1:]) < _CELL + 4:
+        none = np.zeros((len(x), 1))
+        return Noise(none, none, torch.ones(1, len(x), 1, 1), clipped)
+    blocks = _flat_blocks(x, usable, _strengths(x, usable, 1))
+    # Correlated noise has little of its power at the finest scale, so it is measured at the next.
+    step = 1 if _is_independent(blocks) else 2
+    levels, grains = _strengths(x, usable, step)
+    unit = _field(blocks, 4 * _BLOCK, np.random.default_rng(0))
+    scales = _cells(_grain(unit, step).square()).flatten(1).quantile(_QUIET, 1).numpy()
+    return Noise(levels, np.sqrt(grains / (scales[:, None] + _TINY)), blocks, clipped)
+
+
+def scattered(array: np.ndarray) -> np.ndarray:
+    """Patches from all over a large picture, side by side: enough to measure it by."""
+    for axis, length in enumerate(array.shape[:2]):
+        if length > _PATCH * _PATCHES:
+            starts = np.linspace(0, length - _PATCH, _PATCHES).astype(int)
+            array = array.take((starts[:, None] + np.arange(_PATCH)).ravel(), axis)
+    return array
+
+
+def _grain(x: Tensor, step: int) -> Tensor:
+    """Second differences both ways, which keep little of a picture. It loses `step` all round."""
+    rows = x[..., : -2 * step, :] - 2 * x[..., step:-step, :] + x[..., 2 * step :, :]
+    return rows[..., : -2 * step] - 2 * rows[..., step:-step] + rows[..., 2 * step :]
+
+
+def _cells(x: Tensor) -> Tensor:
+    return ops.avg_pool2d(x, _CELL)
+
+
+def _strengths(x: Tensor, usable: Tensor, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, some brightnesses and the grain's power in the quiet cells there."""
+    inner = np.s_[..., step:-step, step:-step]
+    means, powers = _cells(x[inner]).flatten(1), _cells(_grain(x, step).square()).flatten(1)
+    counted = (_cells(usable[None][inner]).flatten() > 0.999) & (powers.sum(0) > 0)
+    if counted.any():
+        means, powers = means[:, counted], powers[:, counted]
+    means, order = means.sort(1)
+    powers, count = powers.gather(1, order), means.shape[1]
+    edges = [0]
+    for edge in (round(share * count) for share in _LEVELS[1:-1]):
+        if min(edge - edges[-1], count - edge) >= _CELLS_PER_LEVEL:
+            edges.append(edge)
+    groups = [slice(*ends) for ends in zip(edges, [*edges[1:], count], strict=True)]
+    levels = torch.stack([means[:, group].median(1).values for group in groups], 1)
+    grains = torch.stack([powers[:, group].quantile(_QUIET, 1) for group in groups], 1)
+    return levels.numpy(), grains.numpy()
+
+
+def _flat_blocks(x: Tensor, usable: Tensor, strengths: tuple[np.ndarray, np.ndarray]) -> Tensor:
+    """Those with the least in them beside their grain, less a quadratic, at unit strength."""
+    side = min(_BLOCK, *x.shape[1:])
+    stride = max(side // 2, math.isqrt(x[0].numel() // 2000))
+    tiles = x.unfold(1, side, stride).unfold(2, side, stride)
+    grid = tiles.shape[1:3]
+    blocks = tiles.flatten(3).flatten(1, 2).transpose(0, 1)
+    means, basis = blocks.mean(2), _quadratics(side)
+    blocks = blocks - blocks @ basis @ basis.T
+    powers = blocks.square().mean(2)
+    expected = np.stack([np.interp(*c) for c in zip(means.T.numpy(), *strengths, strict=True)], 1)
+    grains = _grain(blocks.unflatten(2, (side, side)), 1).square().mean((2, 3))
+    # Saturated, blank and hidden blocks look flat for want of noise.
+    valid = (grains.sum(1) > 0.4 * torch.from_numpy(expected).sum(1)) & (powers.sum(1) > _TINY)
+    valid &= F.avg_pool2d(usable[None], side, stride).flatten() > 0.999
+    excess = ((powers.sum(1) + _TINY) / (torch.from_numpy(expected).float().sum(1) + _TINY)).log()
+    excess = excess.where(valid, excess.median())
+    # Judging a block partly by its neighbours keeps from choosing those whose noise is weak.
+    around = F.avg_pool2d(excess.view(1, *grid), 5, 1, 2, count_include_pad=False).flatten()
+    scores = (excess + 2 * around).where(valid, math.inf)
+    count = int(np.clip(_FLAT_SHARE * int(valid.sum()), _FEWEST_BLOCKS, _MOST_BLOCKS))
+    chosen = scores.argsort(stable=True)[: max(min(count, int(valid.sum())), 1)]
+    units = blocks[chosen] / (powers[chosen, :, None] + _TINY).sqrt()
+    return units.unflatten(2, (side, side))
+
+
+def _quadratics(side: int) -> Tensor:
+    """An orthonormal basis, (side * side, 6)."""
+    y, x = torch.cartesian_prod(*[torch.linspace(-1, 1, side)] * 2).T
+    return torch.linalg.qr(torch.stack([x**0, x, y, x * x, x * y, y * y], 1))[0]
+
+
+def _field(blocks: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+    """White noise convolved with a sample of a field has that field's spectrum."""
+    white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
+    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks, (side, side))).sum(0)
+    return torch.fft.irfft2(spectrum, (side, side)) / math.sqrt(blocks[:, 0].numel())
+
+
+def _independent_field(blocks: Tensor, side: int, rng: np.random.Generator) -> np.ndarray:
+    """White noise, and stripes if the blocks have them. Their own spectrum would bring along the
+    faint texture that even the flattest hold."""
+    grain = (_grain(blocks, 1) if blocks.shape[-1] > 2 else blocks).transpose(0, 1).flatten(1)
+    grain = F.normalize(grain.double())
+    values, vectors = torch.linalg.eigh(grain @ grain.T)
+    mixing = (vectors * values.clamp(min=0).sqrt()).T.float().numpy()
+    rows, columns = _banding(blocks), _banding(blocks.mT)
+    parts = (max(1 - rows - columns, 0), side, side), (rows, side, 1), (columns, 1, side)
+    fields = [
+        share**0.5 * rng.standard_normal((*size, len(mixing)), np.float32) for share, *size in parts
+    ]
+    return (fields[0] + fields[1] + fields[2]) @ mixing
+
+
+def _is_independent(blocks: Tensor) -> bool:
+    return all(abs(_along_rows(b, 1) - _banding(b)) < _CORRELATED for b in (blocks, blocks.mT))
+
+
+def _banding(blocks: Tensor) -> float:
+    """The share of the variance that whole rows have in common. Texture spans several rows."""
+    if blocks.shape[-1] < 16:
+        return 0.0
+    share = fmean(_along_rows(blocks, lag) - _along_rows(blocks, lag, 2) for lag in (5, 8, 11))
+    return share if share > _BANDED else 0.0
+
+
+def _along_rows(blocks: Tensor, lag: int, down: int = 0) -> float:
+    """The correlation with the pixel that far to the right, and below."""
+    if (side := blocks.shape[-1]) <= lag:
+        return 0.0
+    product = blocks[..., : side - down, :-lag] * blocks[..., down:, lag:]
+    return float(product.mean() / (blocks.square().mean() + _TINY))

@@ -1,0 +1,125 @@
+"""What any denoiser must do, after a short seeded run."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from pictures import (
+    SAMPLES,
+    cells,
+    correlated_noise,
+    photo,
+    random_model,
+    read,
+    rms,
+    save,
+    save_tiff,
+)
+
+import segtool as library
+
+SMALL = {"model.encoder": [[16, 16], [16, 16]], "model.decoder": [[16, 16], [16]], "train.crop": 32}
+SMALL |= {"train.batch": 8, "train.learning_rate": 0.008}
+
+
+def truth(seed):
+    return 200 + 1500 * cells(seed, 160)
+
+
+def shot(clean, seed):
+    """Correlated, growing with the signal, and banded."""
+    bands = np.random.default_rng(seed).normal(0, 20, (len(clean), 1))
+    return (
+        (clean + 4 * np.sqrt(clean) * correlated_noise(clean.shape, seed) + bands)
+        .clip(0)
+        .astype(np.uint16)
+    )
+
+
+@pytest.fixture(scope="module")
+def learnt(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frames")
+    stack = save_tiff(folder / "a.tif", np.stack([shot(truth(i), i) for i in range(6)]))
+    return library.train(stack, folder / "run", config="self-denoise", overrides=SMALL, steps=500)
+
+
+@pytest.fixture(scope="module")
+def blind(tmp_path_factory):
+    pictures = [SAMPLES / name for name in ("astronaut.png", "coffee.png", "rocket.jpg")]
+    return library.train(
+        pictures, tmp_path_factory.mktemp("run"), config="denoise", overrides=SMALL, steps=500
+    )
+
+
+def test_correlated_noise_goes_and_the_mean_stays(learnt):
+    assert learnt.config.noise.measured.correlation == pytest.approx(0.55, abs=0.1)
+    noisy = shot(clean := truth(9), 9)
+    result = library.predict(learnt, noisy)
+    assert rms(result, clean) < rms(noisy, clean) / 2
+    assert result.mean() == pytest.approx(noisy.mean(), rel=0.01)
+    assert (result - clean).mean(1).std() < (noisy - clean).mean(1).std() / 2, "the banding"
+    assert rms(library.predict(learnt, clean.astype(np.uint16)), clean) < rms(result, clean)
+
+
+def test_stars_keep_their_light(learnt):
+    y, x = np.mgrid[:160, :160] % 20 - 10
+    stars = 1200 * np.exp(-(y * y + x * x) / 2 / 1.2**2)
+    noisy, near = shot(200 + stars, 9), y * y + x * x <= 25
+    light = [(pixels - 200.0)[near].sum() for pixels in (library.predict(learnt, noisy), noisy)]
+    assert light[0] == pytest.approx(light[1], rel=0.05)
+
+
+@pytest.mark.parametrize("sigma", [4, 12, 50])
+def test_one_model_serves_any_level(blind, sigma):
+    clean = photo(96, 96, 3)
+    noisy = np.random.default_rng(0).normal(clean, sigma).round().clip(0, 255).astype(np.uint8)
+    assert rms(library.predict(blind, noisy), clean) < 0.95 * rms(noisy, clean)
+
+
+def test_shadows_are_not_crushed(blind):
+    dark = np.random.default_rng(0).normal(photo(96, 96) / 20, 2).round().clip(0).astype(np.uint8)
+    np.testing.assert_allclose(
+        library.predict(blind, dark).mean((0, 1)), dark.mean((0, 1)), rtol=0.01
+    )
+
+
+def test_even_a_biased_denoiser_keeps_each_channels_mean():
+    model = random_model("denoise", "model.encoder=[[8, 8]]", "model.decoder=[[8]]")
+    model.decoder["out"].conv.bias.data += 0.1
+    np.testing.assert_allclose(
+        library.predict(model, photo()).mean((0, 1)), photo().mean((0, 1)), rtol=0.01
+    )
+
+
+def test_strength_blends_and_the_report_gives_the_noise(segtool, learnt):
+    library.save(learnt, "model")
+    noisy, reports = shot(truth(9), 9), {}
+    for strength in 0, 0.5, 1:
+        command = "reconstruct", save_tiff(Path("a.tif"), noisy), "--model", "model", "--json"
+        (reports[strength],) = segtool(
+            *command, "--out", f"{strength}.tif", "--strength", strength
+        ).json["images"]
+    none, half, whole = (tifffile.imread(f"{strength}.tif").astype(int) for strength in reports)
+    np.testing.assert_array_equal(none, noisy)
+    assert rms(half, (none + whole) / 2) < 3
+    assert reports[1]["noise_before"] == pytest.approx(rms(noisy, truth(9)), rel=0.25)
+    assert reports[1]["noise_after"] < reports[0.5]["noise_after"] < reports[0]["noise_after"]
+    assert reports[1]["psnr"] is None
+
+
+def test_denoise_learns_from_one_picture_keeps_its_model_and_uses_it_again(segtool, model_file):
+    noisy = np.random.default_rng(0).normal(photo(96, 96), 20).round().clip(0, 255).astype(np.uint8)
+    command = "denoise", save(Path("a.png"), noisy), "--minutes", 0.02, "--out", "out"
+    first = segtool(*command)
+    assert first.code == 0 and "noise before" in first.out and "typical noise" in first.err
+    (model,) = Path("out").glob("model-*")
+    before = read(Path("out/a.png")).pixels
+    assert segtool(*command).fails_with("--force")
+    assert segtool(*command, "--force", "--json").json["model"] == str(model)
+    assert segtool("denoise", "a.png", "--model", model, "--out", "b.png").code == 0
+    np.testing.assert_array_equal(read(Path("b.png")).pixels, before)
+    assert segtool("denoise", "a.png", "--model", model_file, "--out", "c.png").fails_with(
+        "reconstructs", 2
+    )
+    assert segtool("denoise", "a.png", "--out", "a.png", "--force").fails_with("never replaced")
