@@ -171,9 +171,12 @@ def _quadratics(side: int) -> Tensor:
 
 def _field(blocks: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     """White noise convolved with a sample of a field has that field's spectrum."""
+    # A block's hard edges would add fine grain that the noise does not have.
+    taper = torch.linspace(0, math.pi, blocks.shape[-1] + 2)[1:-1].sin()
+    window = taper[:, None] * taper
     white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
-    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks, (side, side))).sum(0)
-    return torch.fft.irfft2(spectrum, (side, side)) / math.sqrt(blocks[:, 0].numel())
+    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks * window, (side, side))).sum(0)
+    return torch.fft.irfft2(spectrum, (side, side)) / (len(blocks) * window.square().sum()).sqrt()
 
 
 def _independent_field(blocks: Tensor, side: int, rng: np.random.Generator) -> np.ndarray:

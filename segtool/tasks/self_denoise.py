@@ -29,6 +29,7 @@ _LIGHTER, _LIGHTEST = 0.1, 0.02  # The share of crops with less noise, and how l
 # Independent noise averages away sooner. Each stage shrinks less, until between 1 and the last.
 _FIRST_SHRINK, _RELAXING, _LAST_SHRINK = {True: 2.5, False: 4.0}, 0.65, 1.5
 _JITTER = 0.15  # Of the noise's strength, which is not measured exactly.
+_MARGIN = 0.1  # On correlated noise, so that the real kind lies well within what was learnt.
 _FLOOR = 0.01  # Of its variance: an error too small to chase.
 
 
@@ -50,7 +51,7 @@ class SelfDenoise(Denoiser):
     def fitted(self, dataset: Dataset) -> Config:
         config = super().fitted(dataset)
         if not config.gives("model", "clamp_input"):  # It will never see what bytes cannot hold.
-            config = config.changed("model", clamp_input=config.input.ranges == {"uint8": [0, 255]})
+            config = config.changed("model", clamp_input=SelfDenoise(config)._of_bytes)
         example = SelfDenoise(config).example
         found = dataset.required(dataset.sample(lambda *source: example(*source).notes[0]))
         facts = {
@@ -61,6 +62,10 @@ class SelfDenoise(Denoiser):
             "additive": fmean(noise.additive for noise in found) > 0.5,
         }
         return config.changed("noise", measured=facts)
+
+    @property
+    def _of_bytes(self) -> bool:
+        return self.config.input.ranges == {"uint8": [0, 255]}
 
     def remarks(self) -> list[str]:
         if (noise := self.config.noise.measured) is None:
@@ -103,8 +108,10 @@ class SelfDenoise(Denoiser):
             if stage:
                 least = max(1, shrink * _RELAXING**stage)
                 shrink = least * max(_LAST_SHRINK / least, 1) ** rng.random()
-                x = teacher(_tensor(self.packed(x, None, None).input))[0].permute(1, 2, 0).numpy()
-                x = x if x.shape[2] == len(noise.levels) else x.mean(2, keepdims=True)
+                # Correlated noise that stays in a stand-in passes for detail, and is then spared.
+                for _ in range(1 if noise.independent else 2):
+                    x = _values(teacher(_tensor(self.packed(x, None, None).input)))
+                    x = x if x.shape[2] == len(noise.levels) else x.mean(2, keepdims=True)
             self._scenes.append(self._scene(x, shown, noise, shrink, rng))
             pixels -= max(x.shape[0] * x.shape[1], _FIELD**2)
 
@@ -117,6 +124,7 @@ class SelfDenoise(Denoiser):
             noisy = clean + (noisy - clean) * _LIGHTEST ** rng.random()
         light = spots(clean.shape, float(layers[:, :, 2].mean()), rng)
         noisy, clean = (np.minimum(values + light, scene.ends[1]) for values in (noisy, clean))
+        noisy = (noisy * 255).round() / 255 if self._of_bytes else noisy
         floor = np.full((1, 1, 1), _FLOOR * scene.sigma**2, np.float32)
         return self.packed(noisy, clean, None if weight.all() else weight)._replace(extra=floor)
 
@@ -170,7 +178,8 @@ class SelfDenoise(Denoiser):
             else _resized(shown.astype(np.float32), size, "bilinear") > 0.99
         )
         ends = (0 if noise.clipped[0] else -np.inf), (1 if noise.clipped[1] else np.inf)
-        strength, measured = np.exp(rng.normal(0, _JITTER)), self.config.noise.measured
+        strength = np.exp(rng.normal(0 if noise.independent else _MARGIN, _JITTER))
+        measured = self.config.noise.measured
         if measured and measured.additive:
             # Such noise goes on below black and is cut off there, so the model can undo that.
             clean = (0.5 + (clean - 0.5) * rng.uniform(1, 1.1)).clip(*ends)
@@ -203,7 +212,9 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.ascontiguousarray(values))[None].permute(0, 3, 1, 2)
 
 
+def _values(x: torch.Tensor) -> np.ndarray:
+    return x[0].permute(1, 2, 0).numpy()
+
+
 def _resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:
-    return (
-        F.interpolate(_tensor(values), size, mode=mode, antialias=True)[0].permute(1, 2, 0).numpy()
-    )
+    return _values(F.interpolate(_tensor(values), size, mode=mode, antialias=True))
