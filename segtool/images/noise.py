@@ -90,10 +90,11 @@ def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
     if min(x.shape[1:]) < _CELL + 4:
         none = np.zeros((len(x), 1))
         return Noise(none, none, torch.ones(1, len(x), 1, 1), clipped)
-    blocks = _flat_blocks(x, usable, _strengths(x, usable, 1))
+    finest = _strengths(x, usable, 1)
+    blocks = _flat_blocks(x, usable, finest)
     # Correlated noise has little of its power at the finest scale, so it is measured at the next.
     step = 1 if _is_independent(blocks) else 2
-    levels, grains = _strengths(x, usable, step)
+    levels, grains = finest if step == 1 else _strengths(x, usable, step)
     unit = _field(blocks, 4 * _BLOCK, np.random.default_rng(0))
     scales = _cells(_grain(unit, step).square()).flatten(1).quantile(_QUIET, 1).numpy()
     return Noise(levels, np.sqrt(grains / (scales[:, None] + _TINY)), blocks, clipped)

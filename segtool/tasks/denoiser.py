@@ -13,7 +13,7 @@ _LEAST_ERROR = 2e-7
 class Denoiser(PictureTask):
     denoises = True
 
-    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
+    def loss(self, model: Model, batch: Batch) -> Loss:
         """Crops count alike, whatever their noise. `extra` is an error too small to chase."""
         assert batch.extra is not None
         errors = (model(batch.input) - batch.target).square()

@@ -119,7 +119,7 @@ class PictureTask:
         y = None if y is None else _filling(y, shape.output_channels)
         return Sample(_filling(x, shape.channels), y, weight)
 
-    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
+    def loss(self, model: Model, batch: Batch) -> Loss:
         return weighted_sum((model(batch.input) - batch.target).square(), batch.weight)
 
     def score(self, loss: float) -> float:

@@ -81,8 +81,8 @@ class Task(Protocol):
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         """The whole of an example, as the network meets it."""
 
-    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
-        """`own` is `model` less its link to other processes, for passes that teach it nothing."""
+    def loss(self, model: Model, batch: Batch) -> Loss:
+        """What training minimises for a batch."""
 
     def score(self, loss: float) -> float:
         """The metric that a mean loss stands for."""

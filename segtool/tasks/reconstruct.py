@@ -34,7 +34,7 @@ class Reconstruct(PictureTask):
         colour = (sample.input - grey)[..., rng.permutation(channels)]
         return sample._replace(input=(grey + (1 + 3 * rng.random()) * colour).clip(0, 1))
 
-    def loss(self, model: Model, own: Model, batch: Batch, progress: float) -> Loss:
+    def loss(self, model: Model, batch: Batch) -> Loss:
         return log_per_crop((model(batch.input) - batch.target).square(), batch.weight, _ROUNDING)
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:

@@ -147,9 +147,7 @@ class Trainer:
         """
         run = self.run
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count, objective = self.task.loss(
-                self.shared_model, self.model, batch, run.progress
-            )
+            total, count, objective = self.task.loss(self.shared_model, batch)
             joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))

@@ -21,7 +21,7 @@ def settle_batch_norm(model: Network, task: Task, batches: Iterable[Batch]) -> N
         norm.reset_running_stats()
         norm.momentum = None
     for batch in batches:
-        task.loss(model, model, batch.to(model.device), 0)
+        task.loss(model, batch.to(model.device))
     for norm in norms:
         norm.momentum = momentum
 
