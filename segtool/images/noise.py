@@ -1,4 +1,4 @@
-"""Measuring a picture's noise from the picture alone, and making more like it.
+"""Measuring a picture's noise from the picture alone.
 
 Noise is taken to be a field of unit strength, with any correlation between neighbours and between
 channels, times a strength that depends on each channel's brightness.
@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool import ops
+from segtool.images.noise_making import banded_field, filtered_field
+from segtool.images.picture import as_tensor
 
 _BLOCK, _CELL = 32, 8  # Spectra come from blocks, and strengths from the smaller cells.
 _FLAT_SHARE, _FEWEST_BLOCKS, _MOST_BLOCKS = 0.12, 6, 48
@@ -40,6 +42,11 @@ class Noise:
     def sigma(self) -> float:
         """Over the whole picture."""
         return float(np.sqrt(np.mean(self.sigmas**2)))
+
+    @property
+    def typical(self) -> float:
+        """At a typical brightness. In the brightest cells, stars and the like pass for noise."""
+        return float(np.median(self.sigmas))
 
     @property
     def correlation(self) -> float:
@@ -76,15 +83,17 @@ class Noise:
 
     def field(self, side: int, rng: np.random.Generator) -> np.ndarray:
         """(side, side, channels) of unit strength. It wraps around."""
-        if self.independent:
-            return _independent_field(self.blocks, side, rng)
-        mixed = self.blocks[rng.permutation(len(self.blocks))[:_MIXED]]
-        return _field(mixed, side, rng).permute(1, 2, 0).contiguous().numpy()
+        blocks = self.blocks
+        if self.independent:  # Their spectrum would bring the faint texture that even they hold.
+            grain = _grain(blocks, 1) if blocks.shape[-1] > 2 else blocks
+            return banded_field(grain, _banding(blocks), _banding(blocks.mT), side, rng)
+        mixed = blocks[rng.permutation(len(blocks))[:_MIXED]]
+        return filtered_field(mixed, side, rng).permute(1, 2, 0).contiguous().numpy()
 
 
 def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
     """Of float32 (H, W, channels). Hidden areas, and those that do not vary, have no say."""
-    x = torch.from_numpy(np.ascontiguousarray(values)).permute(2, 0, 1)
+    x = as_tensor(values)[0]
     usable = torch.ones(x.shape[1:]) if shown is None else torch.from_numpy(shown.all(2)).float()
     clipped = bool((x < 0).float().mean() < 1e-4), bool((x > 1).float().mean() < 1e-4)
     if min(x.shape[1:]) < _CELL + 4:
@@ -95,7 +104,7 @@ def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
     # Correlated noise has little of its power at the finest scale, so it is measured at the next.
     step = 1 if _is_independent(blocks) else 2
     levels, grains = finest if step == 1 else _strengths(x, usable, step)
-    unit = _field(blocks, 4 * _BLOCK, np.random.default_rng(0))
+    unit = filtered_field(blocks, 4 * _BLOCK, np.random.default_rng(0))
     scales = _cells(_grain(unit, step).square()).flatten(1).quantile(_QUIET, 1).numpy()
     return Noise(levels, np.sqrt(grains / (scales[:, None] + _TINY)), blocks, clipped)
 
@@ -168,31 +177,6 @@ def _quadratics(side: int) -> Tensor:
     """An orthonormal basis, (side * side, 6)."""
     y, x = torch.cartesian_prod(*[torch.linspace(-1, 1, side)] * 2).T
     return torch.linalg.qr(torch.stack([x**0, x, y, x * x, x * y, y * y], 1))[0]
-
-
-def _field(blocks: Tensor, side: int, rng: np.random.Generator) -> Tensor:
-    """White noise convolved with a sample of a field has that field's spectrum."""
-    # A block's hard edges would add fine grain that the noise does not have.
-    taper = torch.linspace(0, math.pi, blocks.shape[-1] + 2)[1:-1].sin()
-    window = taper[:, None] * taper
-    white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
-    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks * window, (side, side))).sum(0)
-    return torch.fft.irfft2(spectrum, (side, side)) / (len(blocks) * window.square().sum()).sqrt()
-
-
-def _independent_field(blocks: Tensor, side: int, rng: np.random.Generator) -> np.ndarray:
-    """White noise, and stripes if the blocks have them. Their own spectrum would bring along the
-    faint texture that even the flattest hold."""
-    grain = (_grain(blocks, 1) if blocks.shape[-1] > 2 else blocks).transpose(0, 1).flatten(1)
-    grain = F.normalize(grain.double())
-    values, vectors = torch.linalg.eigh(grain @ grain.T)
-    mixing = (vectors * values.clamp(min=0).sqrt()).T.float().numpy()
-    rows, columns = _banding(blocks), _banding(blocks.mT)
-    parts = (max(1 - rows - columns, 0), side, side), (rows, side, 1), (columns, 1, side)
-    fields = [
-        share**0.5 * rng.standard_normal((*size, len(mixing)), np.float32) for share, *size in parts
-    ]
-    return (fields[0] + fields[1] + fields[2]) @ mixing
 
 
 def _is_independent(blocks: Tensor) -> bool:

@@ -1,10 +1,37 @@
-"""Noise that a file's black and white cut off, without moving its mean."""
+"""Making noise like a sample of it: fields of unit strength, and their clipping."""
 
 import math
 from functools import cache
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def filtered_field(blocks: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+    """White noise convolved with a sample of a field has that field's spectrum."""
+    # A block's hard edges would add fine grain that the noise does not have.
+    taper = torch.linspace(0, math.pi, blocks.shape[-1] + 2)[1:-1].sin()
+    window = taper[:, None] * taper
+    white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
+    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks * window, (side, side))).sum(0)
+    return torch.fft.irfft2(spectrum, (side, side)) / (len(blocks) * window.square().sum()).sqrt()
+
+
+def banded_field(
+    grain: Tensor, rows: float, columns: float, side: int, rng: np.random.Generator
+) -> np.ndarray:
+    """White noise whose channels go together as those of `grain` do. `rows` and `columns` are the
+    shares of its variance that lie in stripes."""
+    grain = F.normalize(grain.transpose(0, 1).flatten(1).double())
+    values, vectors = torch.linalg.eigh(grain @ grain.T)
+    mixing = (vectors * values.clamp(min=0).sqrt()).T.float().numpy()
+    parts = (max(1 - rows - columns, 0), side, side), (rows, side, 1), (columns, 1, side)
+    fields = [
+        share**0.5 * rng.standard_normal((*size, len(mixing)), np.float32) for share, *size in parts
+    ]
+    return (fields[0] + fields[1] + fields[2]) @ mixing
 
 
 def clipped_gaussian(

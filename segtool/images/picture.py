@@ -66,6 +66,16 @@ class Picture:
         return filled
 
 
+def as_tensor(values: np.ndarray) -> torch.Tensor:
+    """(H, W, C) as a channels_last batch of one."""
+    return torch.from_numpy(np.ascontiguousarray(values))[None].permute(0, 3, 1, 2)
+
+
+def as_values(x: torch.Tensor) -> np.ndarray:
+    """The first of a batch, as (H, W, C)."""
+    return x[0].permute(1, 2, 0).cpu().numpy()
+
+
 def opaque(dtype: np.dtype) -> float:
     return 1 if dtype.kind == "f" else np.iinfo(dtype).max
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from segtool.errors import UsageError
 from segtool.images.conversion import Conversion, Pass
-from segtool.images.picture import Picture
+from segtool.images.picture import Picture, as_tensor, as_values
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.inference.tiles import Tile, cut
@@ -66,7 +66,7 @@ class Predictor:
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """(H, W, C) to the network's input."""
-        x = torch.from_numpy(values)[None].permute(0, 3, 1, 2).to(self.network.device)
+        x = as_tensor(values).to(self.network.device)
         return x.expand(-1, self.network.config.model.channels, -1, -1)
 
     @torch.inference_mode()
@@ -83,8 +83,8 @@ class Predictor:
         out = np.empty((*picture.size, conversion.channels), conversion.dtype)
         for number, trip in enumerate(conversion.passes):
             for tile in self.tiles(picture.size):
-                y = run(number, trip, tile)[0, :, *tile.kept_within_seen].permute(1, 2, 0)
-                values = conversion.leave(y.cpu().numpy(), pixels[tile.kept], trip)
+                y = as_values(run(number, trip, tile)[..., *tile.kept_within_seen])
+                values = conversion.leave(y, pixels[tile.kept], trip)
                 trip.result.of(out)[tile.kept] = values
         return conversion.finish(out, picture, conversion.describe(series))
 

@@ -74,6 +74,4 @@ def reconstruct(
 def _sigma(picture: Picture, scale: Range) -> float:
     values = (scattered(picture.filled()) - np.float64(scale.black)) / scale.span
     shown = None if picture.hidden is None else ~scattered(picture.hidden)
-    noise = measure_noise(values.clip(-1, 2).astype(np.float32), shown)
-    # At a typical brightness: in the brightest cells, detail such as stars passes for noise.
-    return scale.span * float(np.median(noise.sigmas))
+    return scale.span * measure_noise(values.clip(-1, 2).astype(np.float32), shown).typical

@@ -15,6 +15,7 @@ from segtool.errors import SegtoolError
 from segtool.images.conversion import Channels, Conversion, Pass
 from segtool.images.levels import overall
 from segtool.images.metrics import psnr
+from segtool.images.picture import as_values
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
@@ -164,7 +165,7 @@ class PictureTask:
         if batch.weight is not None:
             counted = batch.weight.amax(1, keepdim=True) > 0
             panels = {caption: x.where(counted, 1) for caption, x in panels.items()}
-        return [(caption, x[0].permute(1, 2, 0).numpy()) for caption, x in panels.items()]
+        return [(caption, as_values(x)) for caption, x in panels.items()]
 
 
 def shown(file: ImageFile, hidden: np.ndarray | None) -> np.ndarray | None:

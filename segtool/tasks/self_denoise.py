@@ -10,7 +10,6 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch.nn import functional as F
 
 from segtool.config.sections import Config
@@ -20,6 +19,7 @@ from segtool.data.example import Example, turned
 from segtool.images.metrics import psnr
 from segtool.images.noise import Noise, measure_noise, scattered
 from segtool.images.noise_making import clipped_gaussian
+from segtool.images.picture import as_tensor, as_values
 from segtool.images.read import ImageFile
 from segtool.tasks.denoiser import Denoiser, spots
 from segtool.tasks.protocol import Metric, Model
@@ -55,7 +55,7 @@ class SelfDenoise(Denoiser):
         example = SelfDenoise(config).example
         found = dataset.required(dataset.sample(lambda *source: example(*source).notes[0]))
         facts = {
-            "sigma": round(255 * median(noise.sigma for noise in found), 2),
+            "sigma": round(255 * median(noise.typical for noise in found), 2),
             "correlation": round(median(noise.correlation for noise in found), 2),
             "growth": round(median(noise.growth for noise in found), 2),
             "independent": round(fmean(noise.independent for noise in found), 2),
@@ -110,7 +110,7 @@ class SelfDenoise(Denoiser):
                 shrink = least * max(_LAST_SHRINK / least, 1) ** rng.random()
                 # Correlated noise that stays in a stand-in passes for detail, and is then spared.
                 for _ in range(1 if noise.independent else 2):
-                    x = _values(teacher(_tensor(self.packed(x, None, None).input)))
+                    x = as_values(teacher(as_tensor(self.packed(x, None, None).input)))
                     x = x if x.shape[2] == len(noise.levels) else x.mean(2, keepdims=True)
             self._scenes.append(self._scene(x, shown, noise, shrink, rng))
             pixels -= max(x.shape[0] * x.shape[1], _FIELD**2)
@@ -208,13 +208,5 @@ def _noisy_copy(
     )
 
 
-def _tensor(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.ascontiguousarray(values))[None].permute(0, 3, 1, 2)
-
-
-def _values(x: torch.Tensor) -> np.ndarray:
-    return x[0].permute(1, 2, 0).numpy()
-
-
 def _resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:
-    return _values(F.interpolate(_tensor(values), size, mode=mode, antialias=True))
+    return as_values(F.interpolate(as_tensor(values), size, mode=mode, antialias=True))
