@@ -22,10 +22,18 @@ _BLOCK, _CELL = 32, 8  # Spectra come from blocks, and strengths from the smalle
 _FLAT_SHARE, _FEWEST_BLOCKS, _MOST_BLOCKS = 0.12, 6, 48
 _LEVELS, _CELLS_PER_LEVEL = (0, 0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.9, 0.97, 1), 16
 _QUIET = 0.25  # The quantile of cells that is taken to hold noise and nothing else.
+_QUIETEST, _LEEWAY = 0.02, 1.25  # Noise is not much stronger than the cells at this one suggest.
+_EVEN = 0.75  # Where those are typically weaker than this share of the others, it is texture.
+_HIGHLIGHT = 0.8
 _CORRELATED, _BANDED = 0.2, 0.015
+_SMALL_BLOCK, _WHITE, _WHITE_SHARE = 16, 0.08, 0.04
 _PATCH, _PATCHES = 256, 4
 _MIXED = 16  # Blocks in one field.
 _TINY = 1e-12
+
+Strengths = tuple[np.ndarray, np.ndarray]
+"""For each channel, some brightnesses; and the grain's power in the quiet cells there, and in the
+quietest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +109,15 @@ def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
         return Noise(none, none, torch.ones(1, len(x), 1, 1), clipped)
     finest = _strengths(x, usable, 1)
     blocks = _flat_blocks(x, usable, finest)
+    if not _is_independent(blocks) and (white := _white_blocks(x, usable, finest)) is not None:
+        blocks = white
     # Correlated noise has little of its power at the finest scale, so it is measured at the next.
     step = 1 if _is_independent(blocks) else 2
     levels, grains = finest if step == 1 else _strengths(x, usable, step)
-    unit = filtered_field(blocks, 4 * _BLOCK, np.random.default_rng(0))
-    scales = _cells(_grain(unit, step).square()).flatten(1).quantile(_QUIET, 1).numpy()
-    return Noise(levels, np.sqrt(grains / (scales[:, None] + _TINY)), blocks, clipped)
+    unit = filtered_field(blocks, 6 * _BLOCK, np.random.default_rng(0))
+    scales = _quantiles(_cells(_grain(unit, step).square()).flatten(1)).numpy()
+    quiet, quietest = np.sqrt(grains / (scales[..., None] + _TINY))
+    return Noise(levels, _less_texture(levels, quiet, quietest), blocks, clipped)
 
 
 def scattered(array: np.ndarray) -> np.ndarray:
@@ -128,8 +139,21 @@ def _cells(x: Tensor) -> Tensor:
     return ops.avg_pool2d(x, _CELL)
 
 
-def _strengths(x: Tensor, usable: Tensor, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each channel, some brightnesses and the grain's power in the quiet cells there."""
+def _quantiles(powers: Tensor) -> Tensor:
+    return powers.quantile(torch.tensor([_QUIET, _QUIETEST]), 1)
+
+
+def _less_texture(levels: np.ndarray, quiet: np.ndarray, quietest: np.ndarray) -> np.ndarray:
+    """Noise is as strong in one place as in another of its brightness, and texture is not. Near
+    black and white, clipping makes noise uneven too."""
+    free = (levels > 2 * quiet) & (levels < _HIGHLIGHT) & (quiet > 0)
+    if not free.any():
+        return quiet
+    evenness = min(float(np.median(quietest[free] / quiet[free])) / _EVEN, 1)
+    return np.where(free, np.minimum(quiet, _LEEWAY * quietest), quiet) * evenness**3
+
+
+def _strengths(x: Tensor, usable: Tensor, step: int) -> Strengths:
     inner = np.s_[..., step:-step, step:-step]
     means, powers = _cells(x[inner]).flatten(1), _cells(_grain(x, step).square()).flatten(1)
     counted = (_cells(usable[None][inner]).flatten() > 0.999) & (powers.sum(0) > 0)
@@ -143,34 +167,52 @@ def _strengths(x: Tensor, usable: Tensor, step: int) -> tuple[np.ndarray, np.nda
             edges.append(edge)
     groups = [slice(*ends) for ends in zip(edges, [*edges[1:], count], strict=True)]
     levels = torch.stack([means[:, group].median(1).values for group in groups], 1)
-    grains = torch.stack([powers[:, group].quantile(_QUIET, 1) for group in groups], 1)
+    grains = torch.stack([_quantiles(powers[:, group]) for group in groups], 2)
     return levels.numpy(), grains.numpy()
 
 
-def _flat_blocks(x: Tensor, usable: Tensor, strengths: tuple[np.ndarray, np.ndarray]) -> Tensor:
-    """Those with the least in them beside their grain, less a quadratic, at unit strength."""
-    side = min(_BLOCK, *x.shape[1:])
+def _blocks(
+    x: Tensor, usable: Tensor, strengths: Strengths, side: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each less a quadratic, at unit strength; and maps of how much more than its grain it holds,
+    and of whether it shows any noise."""
     stride = max(side // 2, math.isqrt(x[0].numel() // 2000))
     tiles = x.unfold(1, side, stride).unfold(2, side, stride)
-    grid = tiles.shape[1:3]
     blocks = tiles.flatten(3).flatten(1, 2).transpose(0, 1)
     means, basis = blocks.mean(2), _quadratics(side)
-    blocks = blocks - blocks @ basis @ basis.T
-    powers = blocks.square().mean(2)
-    expected = np.stack([np.interp(*c) for c in zip(means.T.numpy(), *strengths, strict=True)], 1)
-    grains = _grain(blocks.unflatten(2, (side, side)), 1).square().mean((2, 3))
+    blocks = (blocks - blocks @ basis @ basis.T).unflatten(2, (side, side))
+    powers, grains = (b.square().mean((2, 3)) for b in (blocks, _grain(blocks, 1)))
+    columns = zip(means.T.numpy(), strengths[0], strengths[1][0], strict=True)
+    expected = torch.from_numpy(np.sum([np.interp(*column) for column in columns], 0)).float()
     # Saturated, blank and hidden blocks look flat for want of noise.
-    valid = (grains.sum(1) > 0.4 * torch.from_numpy(expected).sum(1)) & (powers.sum(1) > _TINY)
+    valid = (grains.sum(1) > 0.4 * expected) & (powers.sum(1) > _TINY)
     valid &= F.avg_pool2d(usable[None], side, stride).flatten() > 0.999
-    excess = ((powers.sum(1) + _TINY) / (torch.from_numpy(expected).float().sum(1) + _TINY)).log()
+    excess = ((powers.sum(1) + _TINY) / (expected + _TINY)).log()
+    units = blocks / (powers[..., None, None] + _TINY).sqrt()
+    return units, excess.view(tiles.shape[1:3]), valid.view(tiles.shape[1:3])
+
+
+def _white_blocks(x: Tensor, usable: Tensor, strengths: Strengths) -> Tensor | None:
+    """Detail only adds correlation. So if some small blocks have none, neither has the noise, even
+    where no large block is free of detail."""
+    blocks, _, valid = _blocks(x, usable, strengths, min(_SMALL_BLOCK, *x.shape[1:]))
+    blocks = blocks[valid.flatten()]
+    along = [(b[..., 1:] * b[..., :-1]).mean((1, 2, 3)) for b in (blocks, blocks.mT)]
+    white = blocks[torch.maximum(*along) < _WHITE]
+    if len(white) < max(_FEWEST_BLOCKS, _WHITE_SHARE * len(blocks)):
+        return None
+    return white[:: -(-len(white) // _MOST_BLOCKS)]
+
+
+def _flat_blocks(x: Tensor, usable: Tensor, strengths: Strengths) -> Tensor:
+    """Those with the least in them beside their grain."""
+    blocks, excess, valid = _blocks(x, usable, strengths, min(_BLOCK, *x.shape[1:]))
     excess = excess.where(valid, excess.median())
     # Judging a block partly by its neighbours keeps from choosing those whose noise is weak.
-    around = F.avg_pool2d(excess.view(1, *grid), 5, 1, 2, count_include_pad=False).flatten()
-    scores = (excess + 2 * around).where(valid, math.inf)
+    around = F.avg_pool2d(excess[None], 5, 1, 2, count_include_pad=False)[0]
+    scores = (excess + 2 * around).where(valid, math.inf).flatten()
     count = int(np.clip(_FLAT_SHARE * int(valid.sum()), _FEWEST_BLOCKS, _MOST_BLOCKS))
-    chosen = scores.argsort(stable=True)[: max(min(count, int(valid.sum())), 1)]
-    units = blocks[chosen] / (powers[chosen, :, None] + _TINY).sqrt()
-    return units.unflatten(2, (side, side))
+    return blocks[scores.argsort(stable=True)[: max(min(count, int(valid.sum())), 1)]]
 
 
 def _quadratics(side: int) -> Tensor:

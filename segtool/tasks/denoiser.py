@@ -7,6 +7,7 @@ from segtool.tasks.picture_task import PictureTask, log_per_crop
 from segtool.tasks.protocol import Loss, Model
 
 _SPOTTED, _MOST_SPOTS = 0.15, 6
+_HALO_WIDTH, _HALO_PEAK = 2.5, 0.1
 _LEAST_ERROR = 2e-7
 
 
@@ -27,11 +28,14 @@ def spots(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> np.
         return 0.0
     count = int(rng.integers(1, _MOST_SPOTS + 1))
     radii, peaks = np.exp(rng.uniform(np.log([0.45, 4]), np.log([2.5, 40]), (count, 2))).T
+    colours = rng.uniform(0.5, 1, (count, shape[2])) * (sigma * peaks)[:, None]
+    # Optics put some of the light in a halo, which lies below the noise.
+    radii = np.r_[radii, radii * _HALO_WIDTH][:, None]
+    colours = np.r_[colours, colours * rng.uniform(0, _HALO_PEAK, (count, 1))]
     down, across = (
         np.exp(
-            -0.5 * ((np.arange(length) - rng.uniform(0, length, (count, 1))) / radii[:, None]) ** 2
+            -0.5 * ((np.arange(n) - np.tile(rng.uniform(0, n, (count, 1)), (2, 1))) / radii) ** 2
         )
-        for length in shape[:2]
+        for n in shape[:2]
     )
-    colours = rng.uniform(0.5, 1, (count, shape[2])) * (sigma * peaks)[:, None]
     return np.einsum("ny,nx,nc->yxc", down, across, colours).astype(np.float32)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pictures import cells, correlated_noise
+from pictures import SAMPLES, cells, correlated_noise, read
 
 from segtool.images.noise import measure_noise
 from segtool.images.noise_making import clipped_gaussian
@@ -41,6 +41,20 @@ def test_correlated_noise_is_made_again_with_its_correlations():
 def test_banding_is_found_and_keeps_its_direction():
     field = made(measure_noise(np.float32(SCENE + 0.04 * white() + 0.02 * white((256, 1, 3)))))
     assert field.mean(1).var() == pytest.approx(0.2, abs=0.07) and field.mean(0).var() < 0.03
+
+
+def test_white_noise_is_found_between_thin_lines():
+    y, x = np.mgrid[:256, :256]
+    lines = np.exp(-(((y + 0.2 * x + 2 * np.sin(x / 9)) % 34 - 17) ** 2) / 3)
+    noise = measure_noise(np.float32(0.1 + 0.6 * lines[..., None] + 0.02 * white((256, 256, 1))))
+    assert noise.independent and noise.typical == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize("sigma", [0, 15])
+def test_a_clean_texture_is_not_noise(sigma):
+    pixels = read(SAMPLES / "chelsea.png").pixels[50:250, 100:350]
+    noise = measure_noise(np.float32(pixels + sigma * white(pixels.shape)) / 255)
+    assert 255 * noise.typical == pytest.approx(sigma, abs=3)
 
 
 def test_a_blank_border_has_no_say_and_a_blank_picture_no_noise():
