@@ -33,7 +33,7 @@ test-oldest:
 	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' \
 		> build/oldest/versions.txt
 	build/oldest/env/bin/pip install -q -Cbuild-dir=build/oldest/objects -r build/oldest/versions.txt \
-		. hypothesis pytest scikit-image
+		. hypothesis pytest scikit-image scikit-learn
 	PYTHONSAFEPATH=1 build/oldest/env/bin/pytest -q
 
 format: .venv/installed-dev

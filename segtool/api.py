@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from segtool.devices import choose_device
 from segtool.images.array import ArrayReader
+from segtool.images.mask_write import as_mask, mask_series
 from segtool.images.read import ImageFile
 from segtool.inference.predictor import Predictor
+from segtool.inference.segmenter import Segmenter
 from segtool.model.network import Network
 from segtool.storage.model_file import load
 from segtool.training import train as training
@@ -29,6 +31,9 @@ def train(
     config: Place | None = None,
     overrides: Mapping[str, object] | None = None,
     targets: Place | None = None,
+    masks: Place | None = None,
+    ignore: int | str | None = None,
+    names: Sequence[str] = (),
     init: Place | Network | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -49,6 +54,9 @@ def train(
         seed=seed,
         resume=resume,
         init=init if init is None or isinstance(init, Network) else Path(init),
+        masks=None if masks is None else Path(masks),
+        ignore=None if ignore is None else str(ignore),
+        names=tuple(names),
     )
     outcome = training.train(request, choose_device(device), warn=warnings.warn)
     if outcome and not outcome.finished:
@@ -64,14 +72,19 @@ def predict(
     tile: int | None = None,
     strength: float = 1.0,
 ) -> np.ndarray:
-    """What `segtool reconstruct` would write for a file that held `image`, in its own units.
+    """What `segtool reconstruct` or `segment` would write for a file that held `image`.
 
     `axes` has a letter for each axis: Y, X, C for channels, and any other for planes.
     """
     network = model if isinstance(model, Network) else load(model)
     reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)
-    file, predictor = ImageFile(Path("the array"), reader), Predictor(network, tile, strength)
+    file, masks = ImageFile(Path("the array"), reader), network.config.masks
     with evaluating(network):
+        if masks.classes:
+            made = (as_mask(each.labels, masks) for each in Segmenter(network, tile).planes(file))
+            mask = reader.assemble(mask_series(file.series[0], masks, False), made)
+            return mask if masks.form == "colours" else reader.without_channels(mask)
+        predictor = Predictor(network, tile, strength)
         planes = (prediction.result for prediction in predictor.planes(file))
         return reader.assemble(predictor.describe(file)[0], planes)
 

@@ -5,7 +5,7 @@ from contextlib import redirect_stderr
 
 import typer
 
-from segtool.cli import bench, codec, denoise, evaluate, info, reconstruct, train
+from segtool.cli import bench, codec, denoise, evaluate, info, reconstruct, segment, train
 from segtool.cli.process import QuietStderr, explain, prepare_process
 from segtool.errors import UsageError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(reconstruct.reconstruct)
 app.command()(denoise.denoise)
+app.command()(segment.segment)
 app.command()(evaluate.evaluate)
 app.command()(codec.encode)
 app.command()(codec.decode)

@@ -99,8 +99,15 @@ def export(
     write_file(out, to_onnx(network))
     config = network.config
     channels, outputs = config.model.channels, config.model.output_channels
+    classes = [each.name for each in config.masks.classes]
     if json:
-        facts = {"output": out, "opset": OPSET, "channels": channels, "output_channels": outputs}
+        facts = {
+            "classes": classes,
+            "output": out,
+            "opset": OPSET,
+            "channels": channels,
+            "output_channels": outputs,
+        }
         output.print_json(
             facts | {"input_ranges": config.input.ranges, "output_ranges": config.output.ranges}
         )
@@ -108,6 +115,10 @@ def export(
     output.line(
         f'Wrote {out}: float32 "image" (N, {channels}, H, W) to "output" (N, {outputs}, H, W)'
     )
+    if classes:
+        output.line(
+            f'"output" scores each class, and the highest wins: {", ".join(classes)}', "dim"
+        )
     for side, ranges in ("image", config.input.ranges), ("output", config.output.ranges):
         for dtype, (black, white) in ranges.items():
             output.line(f'In "{side}", 0 to 1 stands for {dtype} {black:g} to {white:g}.', "dim")

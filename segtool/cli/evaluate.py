@@ -1,17 +1,24 @@
 """segtool evaluate"""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from segtool.cli import options
+from segtool.errors import UsageError
+
+if TYPE_CHECKING:
+    from segtool.inference.evaluate import Evaluation
 
 
 def evaluate(
     path: Annotated[Path, Argument(help="A picture or stack, or a folder of them.")],
     model: options.Model,
     targets: options.Targets = None,
+    masks: options.Masks = None,
+    ignore: options.Ignore = None,
     noise: Annotated[
         float | None,
         Option(
@@ -27,37 +34,54 @@ def evaluate(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Score a model by PSNR and SSIM, worst picture first."""
+    """Score a model by PSNR and SSIM, or a segmenter by IoU and Dice."""
+    if masks and (targets or noise):
+        raise UsageError("--masks goes with neither --targets nor --noise")
+    if ignore is not None and not masks:
+        raise UsageError("--ignore needs --masks")
+
     from segtool.cli import output
+    from segtool.cli.class_tables import show_scores
+    from segtool.config.file import with_ignored
     from segtool.devices import choose_device
     from segtool.files import require_suffix
     from segtool.inference.evaluate import evaluate
+    from segtool.inference.evaluate_masks import evaluate_masks
     from segtool.inference.predictor import Predictor
+    from segtool.inference.segmenter import Segmenter
     from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 
     if csv:
         require_suffix(csv, ".csv")
-        guard([csv], [path, targets], force)
-    problems = output.Problems()
-    result = evaluate(
-        Predictor(load(model).to(choose_device(device, threads))),
-        path,
-        targets=targets,
-        noise=noise,
-        seed=seed,
-        warn=problems,
-        track=lambda names: output.progress(names, len(names), "Evaluating"),
-    )
+        guard([csv], [path, targets, masks], force)
+    network, problems = load(model).to(choose_device(device, threads)), output.Problems()
+
+    def track(names: list[Path]) -> Iterable[Path]:
+        return output.progress(names, len(names), "Evaluating")
+
+    result: Any
+    if masks:
+        config = with_ignored(network.config, ignore).masks
+        result = evaluate_masks(Segmenter(network), path, masks, config, problems, track)
+    else:
+        settings: Any = {"targets": targets, "noise": noise, "seed": seed}
+        result = evaluate(Predictor(network), path, warn=problems, track=track, **settings)
     if csv:
         output.write_csv(csv, [vars(score) for score in result.images])
     if json:
         output.print_json(vars(result) | {"failed": problems.messages})
     else:
-        rows = output.table("picture", "PSNR dB", "SSIM")
-        for score in result.images:
-            rows.add_row(output.plain(score.name), f"{score.psnr:.2f}", f"{score.ssim:.4f}")
-        mean = f"{result.mean['psnr']:.2f}", f"{result.mean['ssim']:.4f}"
-        rows.add_row(f"mean of {len(result.images):,}", *mean, style="bold")
-        output.show(rows)
+        (show_scores if masks else _show)(result)
     problems.exit_if_any()
+
+
+def _show(result: "Evaluation") -> None:
+    from segtool.cli.output import plain, show, table
+
+    rows = table("picture", "PSNR dB", "SSIM")
+    for score in result.images:
+        rows.add_row(plain(score.name), f"{score.psnr:.2f}", f"{score.ssim:.4f}")
+    mean = f"{result.mean['psnr']:.2f}", f"{result.mean['ssim']:.4f}"
+    rows.add_row(f"mean of {len(result.images):,}", *mean, style="bold")
+    show(rows)

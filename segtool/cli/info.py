@@ -52,7 +52,14 @@ def _model_lines(model: dict[str, Any]) -> dict[str, object]:
         **{
             f"{section}.{key}": str(value).lower().replace("'", "")
             for section, values in model["config"].items()
-            if section != "output" or values["ranges"]
+            if values.get({"output": "ranges", "masks": "classes"}.get(section), True)
             for key, value in values.items()
+            if key != "classes"
+        },
+        **{
+            f"class {number}": "  ".join(
+                dict.fromkeys(str(each[key]) for key in ("value", "colour", "name") if key in each)
+            )
+            for number, each in enumerate(model["config"]["masks"]["classes"])
         },
     }

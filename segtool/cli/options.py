@@ -44,6 +44,16 @@ Config = Annotated[
 Targets = Annotated[
     Path | None, Option(metavar="PATH", help="What each picture should become, matched by name.")
 ]
+Masks = Annotated[
+    Path | None, Option(metavar="PATH", help="Each picture's classes, matched by name.")
+]
+Ignore = Annotated[
+    str | None,
+    Option(metavar="VALUE", help="The masks' value, or colour as R,G,B, that means unlabelled."),
+]
+Tile = Annotated[
+    int | None, Option(min=1, metavar="N", help="Tile side in pixels. Smaller saves memory.")
+]
 Out = Annotated[Path, Option(help="A file for one picture. Otherwise a folder.")]
 Compare = Annotated[
     bool, Option("--compare", help="Add a sheet of input, output and their difference.")

@@ -26,9 +26,7 @@ def reconstruct(
     quality: options.Quality = None,
     compare: options.Compare = False,
     timings: Annotated[bool, Option("--timings", help="Show each layer's time.")] = False,
-    tile: Annotated[
-        int | None, Option(min=1, metavar="N", help="Tile side in pixels. Smaller saves memory.")
-    ] = None,
+    tile: options.Tile = None,
     force: options.Force = False,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -76,7 +74,7 @@ class Results:
         from segtool.cli.output import Problems
         from segtool.images.write import WRITABLE, require_writable, same_format
         from segtool.inference.jobs import plan_jobs
-        from segtool.inference.reconstruct import lossless_suffix
+        from segtool.inference.reconstruct import SHEET, lossless_suffix
 
         chosen = format and f".{format.lower().removeprefix('.')}"
         if format is not None and chosen not in WRITABLE:
@@ -90,7 +88,7 @@ class Results:
             lambda source: chosen or lossless_suffix(source),
             settings=(settings, quality),
             force=force,
-            sheets=sheets,
+            extras=[SHEET] * sheets,
             warn=self.problems,
         )
         require_writable(first := self.plan.jobs[0].output, quality)

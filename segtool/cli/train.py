@@ -30,6 +30,12 @@ def train(
         int | None, Option(min=1, metavar="N", help="Step budget, for a repeatable run.")
     ] = None,
     targets: options.Targets = None,
+    masks: options.Masks = None,
+    ignore: options.Ignore = None,
+    names: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Of the classes, in order or as VALUE=NAME."),
+    ] = None,
     init: Annotated[
         Path | None, Option(metavar="MODEL", help="Fine-tune this model, or this run folder's.")
     ] = None,
@@ -55,8 +61,10 @@ def train(
 
     out = out or usual_folder(paths[0])
     settings = tuple(overrides or ())
+    classes = tuple(name.strip() for name in names.split(",")) if names else ()
+    budget = steps, minutes, seed, resume
     request = Request(
-        tuple(paths), out, config, settings, targets, steps, minutes, seed, resume, timings, init
+        tuple(paths), out, config, settings, targets, *budget, timings, init, masks, ignore, classes
     )
     with training_display() as report:
         outcome = train(
@@ -71,10 +79,13 @@ def train(
     command = ["train", *paths, "--out", out, "--resume"]
     if outcome.finished:
         picture, result = outcome.held_out[0], out / "try"
-        command = ["reconstruct", picture, "--model", out, "--out", result, "--compare"]
+        verb, extra = ("segment", "--overlay") if outcome.segments else ("reconstruct", "--compare")
+        command = [verb, picture, "--model", out, "--out", result, extra]
     following = shlex.join(["segtool", *map(str, command)])
     if json:
-        facts = {key: value for key, value in vars(outcome).items() if key != "metric"}
+        facts = {
+            key: value for key, value in vars(outcome).items() if key not in ("metric", "segments")
+        }
         facts[f"validation_{outcome.metric.key}"] = facts.pop("validation")
         output.print_json(facts | {"next": following})
     else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from string import ascii_lowercase
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from segtool.config.sections import ModelConfig
@@ -23,17 +23,27 @@ class BlockSpec:
     kernel: int
     norm: bool = False
     relu: bool = False
-    unpool: Pooling | None = None
+    unpool: Pooling | Literal["bilinear"] | None = None
+    """The last kind comes after the convolution."""
     pool: Pooling | None = None
     skip: bool = False
     """A pooling block's input is added to the convolution of the block that undoes the pooling."""
     bias: bool = False
+    lane: bool = False
+    """Beside the unpool, a 1x1 convolution of its input is enlarged and added."""
+
+    @property
+    def area(self) -> float:
+        """The convolution's positions, per pixel of the picture."""
+        return 0.25 ** (self.level + (self.unpool == "bilinear"))
 
     @property
     def summary(self) -> str:
         steps = (
-            {"max": "U", "average": "up", None: ""}[self.unpool],
+            {"max": "U", "average": "up"}.get(self.unpool or ""),
             f"conv{self.kernel}",
+            "up" * (self.unpool == "bilinear"),
+            "lane" * self.lane,
             "BN" * self.norm,
             "ReLU" * self.relu,
             {"max": "P", "average": "avg", None: ""}[self.pool],
@@ -42,7 +52,9 @@ class BlockSpec:
 
     @property
     def parameters(self) -> int:
-        return self.outputs * (self.inputs * self.kernel**2 + 2 * self.norm + self.bias)
+        return self.outputs * (
+            self.inputs * (self.kernel**2 + self.lane) + 2 * self.norm + self.bias
+        )
 
 
 def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
@@ -53,25 +65,30 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
     if not all(config.encoder + config.decoder[:-1]):
         raise ValueError("only the decoder's last stage may be empty")
     blocks: list[BlockSpec] = []
-    width = config.channels
+    width, lane = config.channels, config.smooth and not config.decoder[-1]
     for level, stage in enumerate(config.encoder):
         for i, outputs in enumerate(stage):
             last = i == len(stage) - 1
             shape = _name(level, i, stage), level, width, outputs, config.kernel
-            pool, skip = config.pooling if last else None, last and config.skips
-            blocks.append(BlockSpec("encoder", *shape, config.batch_norm, True, None, pool, skip))
+            pool, norm = config.pooling if last else None, config.batch_norm
+            norm &= config.first_norm or bool(blocks)
+            skip = last and config.skips and not (lane and level == 0)
+            blocks.append(BlockSpec("encoder", *shape, norm, True, None, pool, skip))
             width = outputs
     pools = [block for block in blocks if block.pool]
     for level, stage in zip(reversed(range(depth)), config.decoder, strict=True):
         for i, outputs in enumerate(stage if level else [*stage, config.output_channels]):
-            unpool, skip = config.pooling if i == 0 else None, i == 0 and config.skips
+            laned, skip = lane and level == 0, i == 0 and pools[level].skip
+            unpool: Any = "bilinear" if config.smooth and not laned else config.pooling
             if i == len(stage):
                 shape = "out", level, width, outputs, config.output_kernel
                 layers = False, False
             else:
                 shape = _name(level, i, stage), level, width, outputs, config.kernel
                 layers = config.batch_norm, config.decoder_relu
-            blocks.append(BlockSpec("decoder", *shape, *layers, unpool, None, skip))
+            blocks.append(
+                BlockSpec("decoder", *shape, *layers, None if i else unpool, None, skip, lane=laned)
+            )
             _check_fit(pools[level], blocks[-1])
             width = outputs
     return [replace(block, bias=config.bias and not block.norm) for block in blocks]

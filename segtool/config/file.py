@@ -63,6 +63,12 @@ def read_overrides(overrides: Iterable[str]) -> Tables:
     return tables
 
 
+def with_ignored(config: Config, ignore: str | None) -> Config:
+    if ignore is None:
+        return config
+    return parse_config(merged(config.model_dump(), {"masks": {"ignore": ignore}}), "--ignore")
+
+
 def merged(tables: Tables, changes: Tables) -> Tables:
     return {name: tables.get(name, {}) | changes.get(name, {}) for name in tables | changes}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from segtool.config.blocks import BlockSpec, plan_blocks
+from segtool.config.masks import MasksConfig
 from segtool.config.section import Section
 from segtool.config.signals import InputSignal, OutputSignal
 
@@ -28,6 +29,8 @@ class ModelConfig(Section):
     output_kernel: KernelSize = 3
     pooling: Literal["max", "average"] = "max"
     batch_norm: bool = False
+    first_norm: bool = True
+    smooth: bool = False
     decoder_relu: bool = True
     skips: bool = False
     clamp_input: bool = False
@@ -39,6 +42,11 @@ class ModelConfig(Section):
     linear_learns: bool = False
     rounds: Annotated[int, Field(ge=1, le=8)] = 1
     latent_step: Annotated[float, Field(ge=1e-4, le=1)] | None = None
+    shrink: Literal[1, 2, 4, 8, 16] = 1
+    """The layers work on a picture this many times smaller. Sizes below are of that picture."""
+    means: list[float] = []
+    spreads: list[Annotated[float, Field(gt=0)]] = []
+    """If given, each input channel is standardised by these."""
 
     @field_validator("kernel", "output_kernel")
     @classmethod
@@ -63,6 +71,10 @@ class ModelConfig(Section):
             self.linear or self.rounds > 1 or self.residual
         ) and self.output_channels != self.channels:
             raise ValueError("linear, rounds and residual need as many outputs as channels")
+        if len(self.means) != len(self.spreads) or len(self.means) not in (0, self.channels):
+            raise ValueError("means and spreads need a number for each channel")
+        if self.means and (self.linear or self.rounds > 1 or self.residual):
+            raise ValueError("means and spreads go with none of linear, rounds and residual")
         if self.linear and self.residual:
             raise ValueError("a residual network has its whole input, and no use for a linear lane")
         if self.linear_overlap > self.grid:
@@ -107,20 +119,30 @@ class ModelConfig(Section):
         return 1 << len(self.encoder)
 
     @property
+    def cached_shrink(self) -> int:
+        """Of the pictures that training keeps. The last halving is left to each crop's zoom."""
+        return max(self.shrink // 2, 1)
+
+    @property
     def reach(self) -> int:
         """How far beyond a whole number of grid cells the pixels that shape them can lie."""
         reach = 0
         for block in reversed(self.blocks):
+            if block.unpool == "bilinear":
+                reach = reach // 2 + 1 + block.kernel // 2
+                continue
+            blended = block.lane * (reach // 2 + 1)
             reach = (2 * reach if block.pool else reach) + block.kernel // 2
-            reach = (reach + 1) // 2 if block.unpool else reach
+            reach = max((reach + 1) // 2, blended) if block.unpool else reach
         # Each round's output must be right over whole cells, as the next one's reach starts there.
         whole = -(-reach // self.grid) * self.grid
+        reach += self.shrink > 1  # Enlarging blends neighbours.
         return (self.rounds - 1) * whole + reach + 2 * self.grid * bool(self.linear_overlap)
 
     @property
     def multiplies_per_pixel(self) -> float:
         """What stock layers would do."""
-        pooled = sum(b.inputs * b.outputs * b.kernel**2 / 4**b.level for b in self.blocks)
+        pooled = sum(b.inputs * b.outputs * b.kernel**2 * b.area for b in self.blocks)
         return self.rounds * pooled + self.linear_weights / self.grid**2
 
     def memory(self, batch: int, height: int, width: int, training: bool) -> int:
@@ -136,7 +158,7 @@ class ModelConfig(Section):
     @property
     def has_code(self) -> bool:
         """Whether the decoder gets nothing but the latent and the switches."""
-        return not (self.skips or self.residual)
+        return not (self.skips or self.residual or self.shrink > 1)
 
     @property
     def latent_per_pixel(self) -> float:
@@ -154,7 +176,7 @@ class TrainConfig(Section):
     batch: Annotated[int, Field(ge=1, le=4096)] = 8
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
-    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    validation: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
     input_bits: Bits | None = None
     target_bits: Bits | None = None
@@ -187,6 +209,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
+    masks: MasksConfig = MasksConfig()
     input: InputSignal = InputSignal()
     output: OutputSignal = OutputSignal()
 

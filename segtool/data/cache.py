@@ -51,11 +51,14 @@ class Cache:
         repeatable: bool,
     ) -> None:
         """Unless it must be `repeatable`, the cache never waits for a decoder."""
-        self._dataset, self._train, self._seed = dataset, config.train, seed
+        self._dataset, self._seed = dataset, seed
         self._prepare, self._repeatable, self.state = prepare, repeatable, state
+        self._reduction = config.model.cached_shrink**2
+        # A zoomed crop of a shrinking model spans nearly three times its own side.
+        self._side = max(_PIECE_SIDE, (2 + (config.model.shrink > 1)) * config.train.crop)
         room = 1 << (max(usable_memory(), 4) // 4).bit_length() - 1  # The same on every start.
         self.streaming, self._capacity = (
-            dataset.nbytes > min(WHOLE_BYTES, room),
+            dataset.nbytes // self._reduction > min(WHOLE_BYTES, room),
             min(ROLLING_BYTES, room),
         )
         decoders = max(1, torch.get_num_threads() // 2)
@@ -107,12 +110,12 @@ class Cache:
         example = self._dataset.load(sources[place % len(sources)], self._prepare)
         if example is None:
             return Loaded([], 0)
-        side = max(_PIECE_SIDE, 2 * self._train.crop)
+        side, decoded = self._side, _pixels(example) * self._reduction
         if _pixels(example) <= max(_KEPT_PIXELS, side**2):
-            return Loaded([example], _pixels(example))
+            return Loaded([example], decoded)
         rng = np.random.default_rng([self._seed, place])
         pieces = [example.random_crop(side, rng) for _ in range(max(1, _KEPT_PIXELS // side**2))]
-        return Loaded([piece.copy() for piece in pieces], _pixels(example))
+        return Loaded([piece.copy() for piece in pieces], decoded)
 
 
 def _pixels(example: Example) -> int:

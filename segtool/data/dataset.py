@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Files = tuple[ImageFile, ImageFile | None]
 
 _MOST_HELD_OUT, _HELD_OUT_SIDE = 12, 384
-_HEADERS_READ, _SAMPLED = 4000, 24
+_HEADERS_READ, _SAMPLED, _FEWEST_SCORED = 4000, 24, 3
 
 
 class Source(NamedTuple):
@@ -37,48 +37,82 @@ class Kind(NamedTuple):
 
 
 class Dataset:
-    def __init__(self, paths: Sequence[Path], targets: Path | None, seed: int, warn: Warn) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        targets: Path | None,
+        seed: int,
+        warn: Warn,
+        masks: bool = False,
+    ) -> None:
         self._name, self._warn, self._said = paths[0], warn, set[str]()
         self._stacks: dict[Path, Files] = {}  # Finding a plane again would read every page's tags.
         self.inputs, self.targets = Counter[Kind](), Counter[Kind]()
         """How many planes there are of each kind."""
         self.pixels = self.nbytes = 0
-        self.shared = False
-        """Whether the held-out pictures are parts of those trained on."""
+        self.holds_out = self.shared = False
+        """Whether any pictures are held out, and whether those are parts of ones trained on."""
         # A file under two names must not be both trained on and held out.
         unique = {
             identity(path) if path.exists() else path: (comparable(name), Source(path, target))
-            for name, (path, target) in reversed(find_sources(paths, targets, warn).items())
+            for name, (path, target) in reversed(find_sources(paths, targets, warn, masks).items())
         }
         # Ordering by name keeps the split when files come and go.
         keys = self._survey(sorted((_hash(seed, name), source) for name, source in unique.values()))
         self.sources = self.required(sorted(keys, key=keys.__getitem__))
         self.fingerprint = _hash(*sorted(keys.values()))
 
+    def take(
+        self, source: Source, take: Callable[[ImageFile, ImageFile | None, int], Item]
+    ) -> Item | None:
+        """None, and a warning, if the files cannot be used."""
+        try:
+            file, target = self._stacks.get(source.path) or open_pair(source.path, source.target)
+            return take(file, target, source.plane % len(file))
+        except SegtoolError as error:
+            if str(error) not in self._said:
+                self._said.add(str(error))
+                self._warn(str(error))
+            return None
+
     def sample(self, take: Callable[[ImageFile, ImageFile | None, int], Item]) -> list[Item]:
         """`take` of a few sources."""
-        taken = (self._take(source, take) for source in self.sources)
+        taken = (self.take(source, take) for source in self.sources)
         return list(islice((item for item in taken if item is not None), _SAMPLED))
 
+    def narrow(self, keep: Callable[[ImageFile, ImageFile | None, int], bool], why: str) -> None:
+        """Quietly drops the planes of stacks that it is not to `keep`."""
+        kept = [s for s in self.sources if s.path not in self._stacks or self.take(s, keep)]
+        if not kept:
+            raise SegtoolError(f"{self._name}: {why}")
+        self.pixels, self.nbytes = (
+            n * len(kept) // len(self.sources) for n in (self.pixels, self.nbytes)
+        )
+        self.sources = kept
+
     def hold_out(
-        self, share: float, prepare: Prepare, remove: bool
+        self, share: float, prepare: Prepare, spares: Callable[[Example], bool] | None
     ) -> list[tuple[Source, Example]]:
-        """The middle of each validation picture. They stay in `sources` unless told to `remove`."""
+        """The middle of each validation picture. Those leave `sources`, so they must be ones that
+        training `spares`. Without that, they stay."""
         count = min(_MOST_HELD_OUT, max(1, round(share * len(self.sources))))
-        held = self.required(list(islice(self._readable(self.sources, prepare), count)))
-        if not remove:
-            return held
-        rest = self.sources[self.sources.index(held[-1][0]) + 1 :]
+        readable = self._readable(self.sources, prepare)
+        held = list(islice((pair for pair in readable if spares(pair[1])), count)) if spares else []
+        if not held:
+            count = min(_MOST_HELD_OUT, max(count, _FEWEST_SCORED))
+            return self.required(list(islice(self._readable(self.sources, prepare), count)))
+        self.holds_out, taken = True, {source for source, _ in held}
+        rest = [source for source in self.sources if source not in taken]
         self.shared = next(self._readable(rest, prepare), None) is None
         if not self.shared:
             self.sources = rest
             return held
         self.sources = [source for source, _ in held]
-        return [(s, _middle(_split(e)[1])) for s in self.sources if (e := self._take(s, prepare))]
+        return [(s, _middle(_split(e)[1])) for s in self.sources if (e := self.take(s, prepare))]
 
     def load(self, source: Source, prepare: Prepare) -> Example | None:
         """The part to train on. None, and a warning, if the file cannot be used."""
-        example = self._take(source, prepare)
+        example = self.take(source, prepare)
         return _split(example)[0] if example and self.shared else example
 
     def load_all(self, prepare: Prepare) -> list[Example]:
@@ -94,7 +128,7 @@ class Dataset:
         """Headers tell the planes, their kinds and their size, and catch most damage."""
         keys = {}
         for key, source in files[:_HEADERS_READ]:
-            if (opened := self._take(source, lambda file, target, _: (file, target))) is None:
+            if (opened := self.take(source, lambda file, target, _: (file, target))) is None:
                 continue
             if len(opened[0]) > 1:
                 self._stacks[source.path] = opened
@@ -115,20 +149,8 @@ class Dataset:
         self, sources: list[Source], prepare: Prepare
     ) -> Iterator[tuple[Source, Example]]:
         for source in sources:
-            if example := self._take(source, prepare):
+            if example := self.take(source, prepare):
                 yield source, _middle(example)
-
-    def _take(
-        self, source: Source, take: Callable[[ImageFile, ImageFile | None, int], Item]
-    ) -> Item | None:
-        try:
-            file, target = self._stacks.get(source.path) or open_pair(source.path, source.target)
-            return take(file, target, source.plane % len(file))
-        except SegtoolError as error:
-            if str(error) not in self._said:
-                self._said.add(str(error))
-                self._warn(str(error))
-            return None
 
 
 def open_pair(path: Path, target: Path | None) -> Files:
@@ -166,6 +188,8 @@ def _middle(example: Example) -> Example:
         row = int(rows[len(rows) // 2])
         columns = np.flatnonzero(example.shown[row].any(1))
         centre = row, int(columns[len(columns) // 2])
+    elif example.anchors is not None and len(places := example.anchors[:, :2]):
+        centre = tuple(places[np.square(places - np.median(places, 0)).sum(1).argmin()].tolist())
     starts = (
         max(0, min(at - _HELD_OUT_SIDE // 2, length - _HELD_OUT_SIDE))
         for at, length in zip(centre, size, strict=True)

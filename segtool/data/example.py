@@ -20,6 +20,8 @@ class Example(NamedTuple):
     conversion: Conversion
     notes: Any = None
     """What the task found out about the whole plane."""
+    anchors: np.ndarray | None = None
+    """The row, column and label of some labelled pixels. A random crop holds one of them."""
 
     @property
     def arrays(self) -> tuple[np.ndarray | None, ...]:
@@ -31,13 +33,28 @@ class Example(NamedTuple):
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Example":
         target, shown = (a if a is None else change(a) for a in (self.target, self.shown))
-        return Example(change(self.input), target, shown, self.conversion, self.notes)
+        return self._replace(input=change(self.input), target=target, shown=shown)
 
     def crop(self, rows: slice, columns: slice) -> "Example":
-        return self.map(lambda array: array[rows, columns])
+        part = self.map(lambda array: array[rows, columns])
+        if self.anchors is None:
+            return part
+        moved = self.anchors - np.array([rows.start or 0, columns.start or 0, 0], np.int32)
+        down, across = moved.view(np.uint32).T[:2]
+        return part._replace(anchors=moved[(down < part.size[0]) & (across < part.size[1])])
+
+    def anchors_of(self, label: int) -> np.ndarray:
+        assert self.anchors is not None
+        return self.anchors[self.anchors[:, 2] == label]
 
     def random_crop(self, side: int, rng: np.random.Generator) -> "Example":
         top, left = (int(rng.random() * (max(length - side, 0) + 1)) for length in self.size)
+        if self.anchors is not None and len(self.anchors):
+            anchor = self.anchors[int(rng.random() * len(self.anchors))]
+            top, left = (
+                max(min(int(at) - int(rng.random() * side), length - side), 0)
+                for at, length in zip(anchor, self.size, strict=False)
+            )
         return self.crop(slice(top, top + side), slice(left, left + side))
 
     def copy(self) -> "Example":

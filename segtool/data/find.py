@@ -1,6 +1,7 @@
 """Finding the pictures in a folder, and their partners in another."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,6 +16,12 @@ SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
 OUTPUT_MARK = ".segtool-output"
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_MASK_WORDS = "masks?|labels?|labelids|seg|segmentation|gt|annotations?|scribbles?|manual1?|l"
+_PICTURE_WORDS = "images?|img|raw|sat|training|test|leftimg8bit"
+_MASK_WORD, _PICTURE_WORD = (
+    re.compile(rf"([-_. ]gtfine)?[-_. ]({words})$|^({words})([-_. ]|(?=\d))")
+    for words in (_MASK_WORDS, _PICTURE_WORDS)
+)
 
 Warn = Callable[[str], None]
 
@@ -32,16 +39,16 @@ def find_named(paths: Sequence[Path], warn: Warn) -> dict[Path, Path]:
 
 
 def find_sources(
-    paths: Sequence[Path], targets: Path | None, warn: Warn
+    paths: Sequence[Path], targets: Path | None, warn: Warn, masks: bool = False
 ) -> dict[Path, tuple[Path, Path | None]]:
     """Each picture and its target, by name. A lone file's target may be a file too."""
     if targets is None:
         return {name: (path, None) for name, path in find_named(paths, warn).items()}
     if targets.is_file():
         if len(paths) > 1 or not paths[0].is_file():
-            raise SegtoolError(f"--targets {targets} is one file, so it needs one file as input")
+            raise SegtoolError(f"{targets} is one file, so it needs one file as input")
         return {Path(paths[0].name): (paths[0], targets)}
-    return _find_pairs(paths, targets, warn)
+    return (_find_masks if masks else _find_pairs)(paths, targets, warn)
 
 
 def find_images(folder: Path, warn: Warn) -> list[Path]:
@@ -98,6 +105,54 @@ def _find_pairs(
     for problem in problems:
         warn(problem)
     return pairs
+
+
+def _find_masks(
+    paths: Sequence[Path], folder: Path, warn: Warn
+) -> dict[Path, tuple[Path, Path | None]]:
+    """As pairs, but names may differ by a word such as `_mask`, and both may share a folder."""
+    inputs, masks = _outside(paths, [folder], warn), _outside([folder], paths, warn)
+    both = {*map(_absolute, inputs.values())} & {*map(_absolute, masks.values())}
+
+    def is_marked(name: Path) -> bool:
+        return _less(_MASK_WORD, name) != _bare(name)
+
+    inputs = {n: p for n, p in inputs.items() if not (_absolute(p) in both and is_marked(n))}
+    masks = {n: p for n, p in masks.items() if _absolute(p) not in both or is_marked(n)}
+    exact, marked = defaultdict(list), defaultdict(list)
+    for name, path in masks.items():
+        exact[_bare(name)].append(path)
+        marked[_less(_MASK_WORD, name)].append(path)
+    pairs: dict[Path, tuple[Path, Path | None]] = {}
+    lacking, claimed = [], set()
+    for name, path in inputs.items():
+        keys = _bare(name), comparable(name), _less(_PICTURE_WORD, name)
+        matches = next(
+            (found[key] for key in keys for found in (exact, marked) if key in found), []
+        )
+        claimed.update(matches)
+        matches = [other for other in matches if other.name == path.name] or matches
+        if len(matches) == 1:
+            pairs[name] = path, matches[0]
+        elif matches:
+            warn(f"{path}: its mask could be {matches[0]} or {matches[1]}")
+        else:
+            lacking.append(path)
+    if not pairs:
+        raise SegtoolError(
+            f"{paths[0]}: no picture has one mask in {folder}. That of NAME.jpg is called "
+            "NAME.png, NAME_mask.png or the like"
+        )
+    unused = [p for p in masks.values() if p not in claimed and all(map(Path.is_dir, paths))]
+    for alone, partner in (lacking, f"mask in {folder}"), (unused, f"picture in {paths[0]}"):
+        if alone:
+            warn(f"{alone[0]}{f' and {len(alone) - 1:,} more' * (len(alone) > 1)}: no {partner}")
+    return pairs
+
+
+def _less(word: re.Pattern[str], name: Path) -> str:
+    folder, _, stem = _bare(name).rpartition("/")
+    return f"{folder}/" * bool(folder) + word.sub("", stem, 1)
 
 
 def comparable(name: Path) -> str:

@@ -51,6 +51,9 @@ class ArrayReader:
     def read(self, series: int, plane: int) -> Picture:
         return Picture(self._planes[np.unravel_index(plane, self._planes.shape[:-3])])
 
+    def entries(self, series: int, plane: int) -> None:
+        return None
+
     def assemble(self, result: Series, planes: Iterable[Picture]) -> np.ndarray:
         """With the array's own axes. If it had no channels and the result has, they come last."""
         out = np.empty((*self._planes.shape[:-1], result.channels), result.dtype)
@@ -58,6 +61,10 @@ class ArrayReader:
             out[index] = picture.pixels
         out = np.moveaxis(out, [-3, -2, -1], self._places)
         return out[..., 0] if "C" not in self._axes and result.channels == 1 else out
+
+    def without_channels(self, result: np.ndarray) -> np.ndarray:
+        """Of a result that has one."""
+        return result.squeeze(self._axes.index("C")) if "C" in self._axes else result
 
 
 def _guess_axes(shape: tuple[int, ...], usual_channels: int) -> str:

@@ -64,6 +64,14 @@ class PhotoReader:
             samples = np.asarray(image if image.mode == mode else image.convert(mode))
         return assemble(samples, described, self._tags.get(Base.Orientation))
 
+    def entries(self, series: int, plane: int) -> np.ndarray | None:
+        with Image.open(self._path, formats=_FORMATS) as image:
+            return palette_entries(image, self._tags)
+
+
+def palette_entries(image: Image.Image, tags: Image.Exif) -> np.ndarray | None:
+    return upright(np.asarray(image), tags.get(Base.Orientation)) if image.mode == "P" else None
+
 
 def describe(image: Image.Image, dtype: Any, grey: bool, alpha: bool, **more: Any) -> Series:
     """From what Pillow has read of the header."""

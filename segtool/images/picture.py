@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from segtool import ops
 
@@ -74,6 +75,10 @@ def as_tensor(values: np.ndarray) -> torch.Tensor:
 def as_values(x: torch.Tensor) -> np.ndarray:
     """The first of a batch, as (H, W, C)."""
     return x[0].permute(1, 2, 0).cpu().numpy()
+
+
+def resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:
+    return as_values(F.interpolate(as_tensor(values), size, mode=mode, antialias=True))
 
 
 def opaque(dtype: np.dtype) -> float:

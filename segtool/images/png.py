@@ -12,7 +12,13 @@ from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
 from segtool.images import exif
-from segtool.images.photo import assemble, describe, has_grey_palette, refuse_animation
+from segtool.images.photo import (
+    assemble,
+    describe,
+    has_grey_palette,
+    palette_entries,
+    refuse_animation,
+)
 from segtool.images.picture import Picture
 from segtool.images.series import Series, check_size
 
@@ -21,7 +27,7 @@ _COLOUR = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 # Pillow is shown only these, as it gives up on a long or damaged comment that no viewer minds.
 _DESCRIBING = (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"pHYs")
 _TEXTS, _EXIF_AS_TEXT = (b"tEXt", b"zTXt", b"iTXt"), b"Raw profile type exif"
-_HEADER_END = 33
+_HEADER_END, _PALETTE = 33, 3
 _INCH = 0.0254
 
 
@@ -34,7 +40,7 @@ class PngReader:
         colour = {name.decode(): chunks.pop(name) for name in _COLOUR if name in chunks}
         header = io.BytesIO(SIGNATURE + _packed(chunks | {b"IDAT": b""}))
         with Image.open(header, formats=["PNG"]) as image:
-            self._tags = Image.Image.getexif(image)
+            self._tags, self._paletted = Image.Image.getexif(image), image.mode == "P"
             dtype, grey = f"uint{max(bits, 8)}", not kind & 2 or has_grey_palette(image)
             alpha = bool(kind & 4) or b"tRNS" in chunks
             self.series = [describe(image, dtype, grey, alpha, png_colour=colour)]
@@ -46,14 +52,26 @@ class PngReader:
         samples = imagecodecs.png_decode(self._path.read_bytes())
         return assemble(samples, self.series[0], self._tags.get(Base.Orientation))
 
+    def entries(self, series: int, plane: int) -> np.ndarray | None:
+        if not self._paletted:
+            return None
+        with Image.open(self._path, formats=["PNG"]) as image:
+            return palette_entries(image, self._tags)
 
-def write_png(file: IO[bytes], series: Series, samples: np.ndarray) -> None:
-    """`samples` are uint8 or uint16, with any alpha last."""
+
+def write_png(
+    file: IO[bytes], series: Series, samples: np.ndarray, colours: np.ndarray | None = None
+) -> None:
+    """`samples` are uint8 or uint16, with any alpha last, or entries in a palette of `colours`."""
     samples = np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
     # zlib's default effort takes several times as long as the network, for a few per cent.
     fast = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.PAETH
     data = imagecodecs.png_encode(samples, 1, strategy=fast[0], filter=fast[1])
     chunks = {name.encode(): content for name, content in series.png_colour.items()}
+    if colours is not None:  # A byte per pixel is stored alike for grey and for a palette.
+        header = bytes([*data[16:25], _PALETTE, *data[26:29]])
+        data = SIGNATURE + _packed({b"IHDR": header}) + data[_HEADER_END:]
+        chunks[b"PLTE"] = np.broadcast_to(colours, (len(colours), 3)).tobytes()
     if series.profile:
         chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(series.profile)
     if series.resolution and (dpi := series.resolution.dpi) and max(dpi) / _INCH < 1 << 31:

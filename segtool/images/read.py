@@ -28,6 +28,8 @@ class Reader(Protocol):
 
     def read(self, series: int, plane: int) -> Picture: ...
 
+    def entries(self, series: int, plane: int) -> np.ndarray | None: ...
+
 
 class ImageFile:
     """Opening it reads the header. Planes are numbered through all of its series."""
@@ -62,6 +64,11 @@ class ImageFile:
         with self._named():
             require_memory(CPU, 2 * self.series_of(plane).plane_bytes, "one plane")
             return self._reader.read(*self._locate(plane))
+
+    def entries(self, plane: int) -> np.ndarray | None:
+        """(height, width): each pixel's place in the palette, if `read` gave its colours."""
+        with self._named():
+            return self._reader.entries(*self._locate(plane))
 
     def levels(self, series: Series) -> list[Levels | None]:
         """Of each channel, over all the planes that are like those of `series`, so that the frames

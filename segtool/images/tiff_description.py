@@ -23,16 +23,15 @@ _IMAGEJ_DISPLAY = (b"channels", b"images", b"mode", b"min", b"max", b"cf", b"c0"
 def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
     """The same planes with other channels or another type, less what described the old values."""
     old, changes = series.tiff, dict[str, Any]()
-    tags = [tag for tag in old.tags if tag[0] not in (NODATA, _BAND_FACTS, *_IMAGEJ)]
+    tags = [tag for tag in old.tags if tag[0] not in (_BAND_FACTS, *_IMAGEJ)]
     holes = series.nodata is not None or np.dtype(series.dtype).kind == "f"
     nodata = series.nodata if dtype == series.dtype and not old.inverted else None
     if holes and nodata is None and np.dtype(dtype).kind == "f":
         nodata = math.nan
-    if nodata is not None:
-        text = f"{nodata:.17g}\0".encode()
-        tags.append((NODATA, 2, len(text), text))
     if (channels, colour) != (series.channels, series.colour):
         kept = [pair for pair in zip(old.axes, old.shape, strict=True) if pair[0] != "C"]
+        if old.dialect == "imagej" and channels > 1 and not colour:  # It has no other samples.
+            kept.append(("C", channels))
         changes = {"axes": "".join(a for a, _ in kept), "shape": tuple(n for _, n in kept)}
     changes |= {"inverted": False, "colormap": None, "indexed": False, "tags": tuple(tags)}
     maskable = old.dialect in ("plain", "shaped")
@@ -46,10 +45,19 @@ def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
         layout = layout.model_copy(update={"description": b"\n".join([*lines, *counts, b""])})
     elif old.dialect == "plain":
         layout = layout.model_copy(update={"description": None})
-    values = {"channels": channels, "dtype": dtype, "colour": colour, "nodata": nodata}
+    values = {"channels": channels, "dtype": dtype, "colour": colour}
     if colour != series.colour:
         values |= {"profile": None, "png_colour": {}}
-    return series.model_copy(update=values | {"tiff": layout})
+    return with_nodata(series.model_copy(update=values | {"tiff": layout}), nodata)
+
+
+def with_nodata(series: Series, nodata: float | None) -> Series:
+    tags = [tag for tag in series.tiff.tags if tag[0] != NODATA]
+    if nodata is not None:
+        text = f"{nodata:.17g}\0".encode()
+        tags.append((NODATA, 2, len(text), text))
+    layout = series.tiff.model_copy(update={"tags": tuple(tags)})
+    return series.model_copy(update={"nodata": nodata, "tiff": layout})
 
 
 def page_shape(series: Series) -> tuple[tuple[int, ...], str]:

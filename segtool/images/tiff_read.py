@@ -3,7 +3,8 @@
 import math
 import struct
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,13 +62,9 @@ class TiffReader:
         layout, key = described.tiff, group.key
         inner = math.prod(layout.shape[layout.axes.find("C") + 1 :])
         first = plane // inner * inner * layout.channel_pages + plane % inner
-        with self._lock:
-            self._tiff.filehandle.open()
-            try:
-                pages = [self._page(group, first + c * inner) for c in range(layout.channel_pages)]
-                mask = group.masks and self._page(group.masks, first)[..., 0] > 0
-            finally:
-                self._tiff.filehandle.close()
+        with self._opened():
+            pages = [self._page(group, first + c * inner) for c in range(layout.channel_pages)]
+            mask = group.masks and self._page(group.masks, first)[..., 0] > 0
         parts = [_interpret(page, key, described) for page in pages]
         pixels = parts[0][0] if len(parts) == 1 else np.dstack([part[0] for part in parts])
         if layout.indexed and (index := nodata_value(layout, np.dtype(np.uint8))) is not None:
@@ -75,6 +72,23 @@ class TiffReader:
         orientation = key.tags.valueof(_ORIENTATION)
         alpha, mask = (a if a is None else upright(a, orientation) for a in (parts[0][1], mask))
         return Picture(upright(pixels, orientation), alpha, mask, described.nodata)
+
+    def entries(self, series: int, plane: int) -> np.ndarray | None:
+        group = self._groups[series]
+        if not self.series[series].tiff.indexed:
+            return None
+        with self._opened():
+            page = self._page(group, plane)
+        return upright(page[..., 0].astype(np.uint8), group.key.tags.valueof(_ORIENTATION))
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        with self._lock:
+            self._tiff.filehandle.open()
+            try:
+                yield
+            finally:
+                self._tiff.filehandle.close()
 
     def _page(self, group: _Pages, index: int) -> np.ndarray:
         """(height, width, samples)."""

@@ -33,9 +33,16 @@ def same_format(*suffixes: str) -> bool:
 
 
 def write_image(
-    path: Path, series: list[Series], planes: Iterable[Picture], quality: int | None = None
+    path: Path,
+    series: list[Series],
+    planes: Iterable[Picture],
+    quality: int | None = None,
+    paletted: bool = False,
 ) -> None:
-    """`planes` are asked for one at a time, and only if the format can hold them."""
+    """`planes` are asked for one at a time, and only if the format can hold them.
+
+    A PNG that is `paletted` keeps the values and the colormap apart, as a TIFF does.
+    """
     require_writable(path, quality)
     suffix, first, count = path.suffix.lower(), series[0], sum(s.planes for s in series)
     if suffix not in TIFF_SUFFIXES and (count > 1 or first.channels not in (1, 3)):
@@ -47,6 +54,9 @@ def write_image(
                 write_tiff(file, series, iter(planes))
                 return
             (picture,) = planes
+            if paletted and first.tiff.colormap and not first.alpha:
+                write_png(file, first, picture.pixels, palette.colours(first.tiff.colormap))
+                return
             deep = suffix == ".png" and first.dtype != "uint8"
             samples = _for_viewing(picture, first, np.dtype(np.uint16 if deep else np.uint8))
             if samples.shape[2] > first.channels + 1:  # A grey profile does not suit a tint.

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -14,17 +15,22 @@ from segtool.files import destination
 from segtool.storage.journal import Journal, state_of
 from segtool.storage.outputs import guard, mark_output_folder
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound=Any)
 
 
 class Job(NamedTuple):
     source: Path
     output: Path
-    sheet: Path | None = None
+    endings: tuple[str, ...] = ()
+    """Of further files, whose names start as the output's does."""
+
+    @property
+    def extras(self) -> dict[str, Path]:
+        return {ending: self.output.with_name(self.output.stem + ending) for ending in self.endings}
 
     @property
     def outputs(self) -> list[Path]:
-        return [self.output, self.sheet] if self.sheet else [self.output]
+        return [self.output, *self.extras.values()]
 
 
 class Plan(NamedTuple):
@@ -61,7 +67,7 @@ class Plan(NamedTuple):
                 failed = True
                 warn(str(error))
             else:
-                journal.note(job.source, job.outputs, json.dumps(vars(result), default=str))
+                journal.note(job.source, job.outputs, json.dumps(asdict(result), default=str))
                 yield result
         if not failed:
             journal.close()
@@ -74,30 +80,26 @@ def plan_jobs(
     *,
     settings: object,
     force: bool,
-    sheets: bool = False,
+    extras: Sequence[str] = (),
     warn: Warn,
 ) -> Plan:
     """`suffix` gives a source's output extension, for when `out` is a folder. A job with the same
     `settings` as an unfinished one carries it on."""
     sources, place = find_named(paths, warn), destination(out)
     if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not place.is_dir():
-        plan = Plan([_job(paths[0], out, sheets)], out.parent, None)
+        plan = Plan([Job(paths[0], out, tuple(extras))], out.parent, None)
     elif place.is_file() or (out.suffix.lower() in SUFFIXES and not place.is_dir()):
         raise SegtoolError(f"--out must be a folder for these inputs, and {out} names a file")
     else:
-        plan = Plan(_mirror(sources, out, suffix, sheets), out, Journal(out, settings))
+        plan = Plan(_mirror(sources, out, suffix, tuple(extras)), out, Journal(out, settings))
     journal = plan.journal
     own = {path for job in plan.jobs if journal for path in journal.own(job.source, job.outputs)}
     guard((path for job in plan.jobs for path in job.outputs), sources.values(), force, own)
     return plan
 
 
-def _job(source: Path, output: Path, sheets: bool) -> Job:
-    return Job(source, output, output.with_name(f"{output.stem}.compare.png") if sheets else None)
-
-
 def _mirror(
-    sources: dict[Path, Path], out: Path, suffix: Callable[[Path], str], sheets: bool
+    sources: dict[Path, Path], out: Path, suffix: Callable[[Path], str], endings: tuple[str, ...]
 ) -> list[Job]:
     # a.jpg becomes a.png, unless there is another a: then it becomes a.jpg.png.
     stems = Counter(comparable(name.with_suffix("")) for name in sources)
@@ -107,8 +109,8 @@ def _mirror(
         plain = stems[comparable(name.with_suffix(""))] == 1 or name.suffix == ending
         stem, copy = name.stem if plain else name.name, 1
         while True:
-            job = _job(
-                source, out / name.with_name(f"{stem}{f'-{copy}' * (copy > 1)}{ending}"), sheets
+            job = Job(
+                source, out / name.with_name(f"{stem}{f'-{copy}' * (copy > 1)}{ending}"), endings
             )
             claims = {comparable(path) for path in job.outputs}
             if taken.isdisjoint(claims):

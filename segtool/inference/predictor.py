@@ -34,6 +34,10 @@ class Predictor:
         """`strength` blends from the input, at 0, to the network's output."""
         self.network, self.task, self._tile = network, task_of(network.config), tile
         self._strength, shape = strength, network.config.model
+        if network.config.masks.classes:
+            raise UsageError(
+                "this model segments: use `segtool segment`, or `segtool evaluate` with --masks"
+            )
         if not 0 <= strength <= 1:
             raise UsageError(f"the strength must be from 0 to 1, not {strength}")
         if strength < 1 and shape.channels != shape.output_channels:

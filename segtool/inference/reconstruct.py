@@ -18,6 +18,8 @@ from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
 from segtool.stopwatch import Recorder
 
+SHEET = ".compare.png"
+
 
 @dataclass(frozen=True)
 class Reconstruction:
@@ -45,8 +47,7 @@ def reconstruct(
 ) -> Reconstruction:
     """A stack's sheet shows its middle plane."""
     file, faithful = ImageFile(job.source), predictor.task.faithful
-    tally, times, panels = Tally(), [], []
-
+    tally, times, panels, compared = Tally(), [], [], job.extras.get(SHEET)
     noises: list[float | None] = [None, None]
 
     def results() -> Iterator[Picture]:
@@ -55,7 +56,7 @@ def reconstruct(
             own = file.range(file.series_of(number))
             if faithful:
                 tally.add(result, source, own, own)
-            if job.sheet and number == len(file) // 2:
+            if compared and number == len(file) // 2:
                 ranges = own, conversion.result_range(own)
                 panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))
             if predictor.task.denoises and number == len(file) // 2:
@@ -64,11 +65,11 @@ def reconstruct(
 
     with recorder or nullcontext():
         write_image(job.output, predictor.describe(file), results(), quality)
-    if job.sheet:
-        write_picture(job.sheet, sheet([panels]))
+    if compared:
+        write_picture(compared, sheet([panels]))
     scores, first = tally.quality if faithful else (None, None), file.series[0]
     sizes = first.width, first.height, len(file)
-    return Reconstruction(job.source, job.output, job.sheet, *sizes, sum(times), *scores, *noises)
+    return Reconstruction(job.source, job.output, compared, *sizes, sum(times), *scores, *noises)
 
 
 def _sigma(picture: Picture, scale: Range) -> float:

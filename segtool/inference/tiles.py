@@ -47,10 +47,10 @@ class Tile(NamedTuple):
 def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Iterator[Tile]:
     """`side` is the kept part's, rounded up to the grid. By default it suits the model."""
     shape = model.config.model
-    margin = _round_up(shape.reach, shape.grid)
-    side = _round_up(side or _default_side(model), shape.grid)
+    margin = _round_up(shape.reach, shape.grid) * shape.shrink
+    side = _round_up(side or _default_side(model) * shape.shrink, shape.grid * shape.shrink)
     seen = [min(length, side + 2 * margin) for length in size]
-    needed = shape.memory(1, seen[0], seen[1], training=False)
+    needed = shape.memory(1, seen[0] // shape.shrink, seen[1] // shape.shrink, training=False)
     require_memory(model.device, needed, f"a tile of {seen[1]}x{seen[0]}")
 
     def spans(length: int) -> Iterator[tuple[slice, slice]]:

@@ -1,16 +1,17 @@
 """The encoder-decoder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from segtool import ops
 from segtool.config.file import load_config
 from segtool.config.sections import Config
-from segtool.model.layers import Bridge, FusedBlock, StockBlock
+from segtool.model.layers import Bridge, FusedBlock, StockBlock, enlarged
 from segtool.model.linear import Analysis, Synthesis
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
 
@@ -42,20 +43,34 @@ class Network(nn.Module):
             raise ValueError(f"backend must be 'segtool' or 'torch', got {backend!r}")
         self.config = config
         self.shape = shape = config.model
+        self._pool: Any = ops.avg_pool2d if backend == "segtool" else F.avg_pool2d
         self.linear = nn.ModuleDict()
         if shape.linear:
             self.linear.update({"encoder": Analysis(shape), "decoder": Synthesis(shape)})
         self.encoder, self.decoder = nn.ModuleDict(), nn.ModuleDict()
         for spec in shape.blocks:
             getattr(self, spec.half)[spec.name] = _BLOCKS[backend](spec)
+        means, spreads = (
+            torch.tensor(each).view(-1, 1, 1) for each in (shape.means, shape.spreads)
+        )
+        self.gains = nn.Buffer(1 / spreads, persistent=False)
+        self.offsets = nn.Buffer(-means / spreads, persistent=False)
         self._initialise()
 
-    def forward(self, x: Tensor, rounds: int | None = None) -> Tensor:
-        """Fewer `rounds` are faster and coarser. None at all leaves the linear lane alone."""
-        *_, out = self._code(x, self.shape.rounds if rounds is None else rounds, finish=True)
+    def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
+        """Fewer `rounds` are faster and coarser. None at all leaves the linear lane alone.
+
+        `shrink` replaces the model's, for an input that has been shrunk already.
+        """
+        shrink, rounds = (
+            shrink or self.shape.shrink,
+            self.shape.rounds if rounds is None else rounds,
+        )
+        *_, out = self._code(small := shrunk(x, shrink, self._pool), rounds, finish=True)
         if out is None:
             raise ValueError("with no linear lane, the model needs at least one round")
-        return _picture(out, x.shape[2:]).contiguous(memory_format=layout(is_channels_last(x)))
+        out = enlarged(_cropped(out, small.shape[2:]) + MID_GREY, shrink, x.shape[2:])
+        return out.contiguous(memory_format=layout(is_channels_last(x)))
 
     def encode(self, x: Tensor) -> Code:
         latents, bridges, _ = self._code(x, self.shape.rounds, finish=False)
@@ -63,15 +78,15 @@ class Network(nn.Module):
 
     def decode(self, code: Code) -> Tensor:
         shape, depth = self.shape, len(self.shape.encoder)
-        if shape.residual:
-            raise ValueError("a residual model adds to its input, which a code does not hold")
+        if shape.residual or shape.shrink > 1:
+            raise ValueError("a residual or shrinking model needs more than its code holds")
         widths = [shape.linear_channels, *[shape.encoder[-1][-1]] * shape.rounds]
         linear, *pooled = code.latent.split(widths, 1)
         out = self.linear["decoder"](linear, code.bridges[0].size) if shape.linear else None
         for number, latent in enumerate(map(as_channels_last, pooled)):
             out = self._up(latent, code.bridges[number * depth :], out, rectified=False)
         assert out is not None
-        return _picture(out, code.size)
+        return _cropped(out, code.size) + MID_GREY
 
     def _code(
         self, x: Tensor, rounds: int, finish: bool
@@ -80,7 +95,8 @@ class Network(nn.Module):
         shape = self.shape
         if x.dim() != 4 or x.shape[1] != shape.channels:
             raise ValueError(f"the model takes (N, {shape.channels}, H, W), got {tuple(x.shape)}")
-        x = (x.clamp(0, 1) if shape.clamp_input else x) - MID_GREY
+        x = x.clamp(0, 1) if shape.clamp_input else x
+        x = torch.addcmul(self.offsets, x, self.gains) if shape.means else x - MID_GREY
         latents, every_bridge, out = [], [], None
         if shape.linear:
             height, width = shape.working_size(x.shape[2], x.shape[3])
@@ -158,8 +174,12 @@ class Network(nn.Module):
             block.conv.weight.mul_(0.01)
 
 
-def _picture(total: Tensor, size: Sequence[int]) -> Tensor:
-    return (total if total.shape[2:] == size else total[..., : size[0], : size[1]]) + MID_GREY
+def shrunk(x: Tensor, by: int, pool: Callable[..., Tensor] = ops.avg_pool2d) -> Tensor:
+    return x if by == 1 else pool(x, by, ceil_mode=True)
+
+
+def _cropped(x: Tensor, size: Sequence[int]) -> Tensor:
+    return x if x.shape[2:] == size else x[..., : size[0], : size[1]]
 
 
 def build_model(

@@ -25,9 +25,17 @@ def to_onnx(model: Network) -> bytes:
     for block in twin.blocks():
         block.fold()
     grey, x, out = graph.constant(np.float32(MID_GREY)), "image", None
+    if (by := shape.shrink) > 1:
+        x = graph.add("AveragePool", x, kernel_shape=[by, by], strides=[by, by], ceil_mode=1)
+    small = x
     if shape.clamp_input:
         x = graph.add("Clip", x, graph.constant(np.float32(0)), graph.constant(np.float32(1)))
-    x = graph.add("Sub", x, grey)
+    if shape.means:
+        x = graph.add(
+            "Add", graph.add("Mul", x, graph.constant(twin.gains)), graph.constant(twin.offsets)
+        )
+    else:
+        x = graph.add("Sub", x, grey)
     if shape.linear:
         x = _whole_cells(graph, x, 2)
         out = _linear_lane(graph, twin, _whole_cells(graph, x, shape.grid))
@@ -38,7 +46,9 @@ def to_onnx(model: Network) -> bytes:
         out = graph.add("Add", out, part) if out else part
     assert out is not None
     if shape.linear:
-        out = _cropped(graph, out, graph.add("Shape", "image"))
+        out = _cropped(graph, out, graph.add("Shape", small))
+    if by > 1:
+        out = _cropped(graph, _enlarged(graph, out, by, "linear"), graph.add("Shape", "image"))
     graph.nodes.append(helper.make_node("Add", [out, grey], ["output"]))
 
     image, output = (
@@ -48,7 +58,8 @@ def to_onnx(model: Network) -> bytes:
     body = helper.make_graph(graph.nodes, "segtool", [image], [output], graph.constants)
     versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
     exported = helper.make_model(body, producer_name="segtool", **versions)
-    signals = {name: getattr(model.config, name).model_dump_json() for name in ("input", "output")}
+    sections = "input", "masks" if model.config.masks.classes else "output"
+    signals = {name: getattr(model.config, name).model_dump_json() for name in sections}
     helper.set_model_props(exported, signals)
     return bytes(exported.SerializeToString())
 
@@ -75,14 +86,18 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
             shape, indices, skip = bridges[spec.level]
         if spec.unpool == "max":
             x = _unpool(graph, x, indices, shape)
-        elif spec.unpool:
-            scales = graph.constant(np.array([1, 1, 2, 2], np.float32))
-            x = graph.add("Resize", x, "", scales, mode="nearest")
+        elif spec.unpool == "average":
+            x = _enlarged(graph, x, 2, "nearest")
         weights = map(graph.constant, block.conv.state_dict().values())
         x = graph.add("Conv", x, *weights, pads=[spec.kernel // 2] * 4)
-        if spec.unpool == "average":
+        if spec.unpool == "bilinear":
+            x = _enlarged(graph, x, 2, "linear")
+        if spec.unpool in ("average", "bilinear"):
             x = _cropped(graph, x, shape)
-        if spec.unpool and spec.skip:
+        if spec.lane:
+            skip = graph.add("Conv", source, graph.constant(block.lane.weight.data))
+            skip = _cropped(graph, _enlarged(graph, skip, 2, "linear"), shape)
+        if spec.unpool and (spec.skip or spec.lane):
             x = graph.add("Add", x, skip)
         if (norm := block.norm) is not None:
             terms = norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var
@@ -108,6 +123,11 @@ def _whole_cells(graph: "_Graph", x: str, grid: int) -> str:
     return graph.add(
         "Pad", x, graph.add("Concat", graph.constant([0] * 4), lacking, axis=0), mode="edge"
     )
+
+
+def _enlarged(graph: "_Graph", x: str, by: int, mode: str) -> str:
+    scales = graph.constant(np.array([1, 1, by, by], np.float32))
+    return graph.add("Resize", x, "", scales, mode=mode)
 
 
 def _cropped(graph: "_Graph", x: str, shape: str) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from segtool.ops.soap import rotated
+
 Header = dict[str, Any]
 Migration = Callable[[Header, dict[str, Tensor]], Header]
 """It may change the tensors in place."""
@@ -34,6 +36,23 @@ def checkpoint_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
         tensors |= {name.replace("model", "teacher", 1): t.clone() for name, t in weights.items()}
     history, best = [*map(record, header["history"])], header["best"] and record(header["best"])
     return header | {"cache": header.pop("pool"), "history": history, "best": best}
+
+
+def model_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 2 had no `masks` or `model.shrink` in its config. Their defaults suit it."""
+    return header
+
+
+def checkpoint_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 2 kept the optimiser's means and covariances outside its bases."""
+    for number in {name.split(".")[2] for name in tensors if name.startswith("optimizer.basis.")}:
+        bases = [tensors[f"optimizer.basis.{number}.{dim}"] for dim in range(3)]
+        name = f"optimizer.mean.{number}"
+        tensors[name] = rotated(tensors[name], bases)
+        for dim, basis in enumerate(bases):
+            name = f"optimizer.covariance.{number}.{dim}"
+            tensors[name] = basis.T @ tensors[name] @ basis
+    return header
 
 
 def code_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:

@@ -4,8 +4,9 @@ from segtool.config.sections import Config
 from segtool.errors import SegtoolError, UsageError
 from segtool.tasks.denoise import Denoise
 from segtool.tasks.pairs import Pairs
-from segtool.tasks.protocol import Task
+from segtool.tasks.protocol import Guide, Task
 from segtool.tasks.reconstruct import Reconstruct
+from segtool.tasks.segment import Segment
 from segtool.tasks.self_denoise import SelfDenoise
 
 _TASKS: dict[str, type[Task]] = {
@@ -13,6 +14,7 @@ _TASKS: dict[str, type[Task]] = {
     "denoise": Denoise,
     "self-denoise": SelfDenoise,
     "pairs": Pairs,
+    "segment": Segment,
 }
 
 
@@ -24,14 +26,14 @@ def task_of(config: Config) -> Task:
     return _TASKS[config.train.task](config)
 
 
-def usual_preset(has_targets: bool) -> str:
-    return "denoise" if has_targets else "default"
+def usual_preset(guide: Guide) -> str:
+    return {None: "default", "targets": "denoise", "masks": "segment"}[guide]
 
 
-def suited(config: Config, has_targets: bool) -> Config:
+def suited(config: Config, guide: Guide) -> Config:
     """With a task that fits the files given."""
-    if task_of(config).takes_targets == has_targets:
+    if (needed := task_of(config).guide) == guide:
         return config
-    if has_targets:
-        return config.changed("train", task="pairs")
-    raise UsageError(f'train.task is "{config.train.task}", which needs --targets FOLDER')
+    if guide:
+        return config.changed("train", task="pairs" if guide == "targets" else "segment")
+    raise UsageError(f'train.task is "{config.train.task}", which needs --{needed} FOLDER')

@@ -14,10 +14,11 @@ from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.tasks import signals
 from segtool.tasks.picture_task import PictureTask, shown
+from segtool.tasks.protocol import Guide
 
 
 class Pairs(PictureTask):
-    takes_targets = True
+    guide: Guide = "targets"
     turns = False  # What a pair teaches, such as a blur's direction, may not survive a turn.
     dimmest = None  # Brightness may be what is learnt, so no picture gets a range of its own.
 

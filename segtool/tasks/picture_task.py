@@ -21,7 +21,7 @@ from segtool.images.series import Series
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import signals
-from segtool.tasks.protocol import Loss, Metric, Model
+from segtool.tasks.protocol import Guide, Loss, Metric, Model
 
 _CHECKED_SIDE, _BLOCK = 128, 8
 
@@ -30,7 +30,10 @@ class PictureTask:
     """As it stands, the result has the input's channels, type and units."""
 
     metric = Metric("psnr", "PSNR", "dB")
-    takes_targets = faithful = denoises = studies = False
+    guide: Guide = None
+    faithful = denoises = studies = False
+    tally_size = 0
+    adapts = frozenset({"linear", "linear_learns", "rounds", "residual", "bias", "latent_step"})
     turns = True
     """Whether a crop teaches the same when turned or flipped."""
     dimmest: float | None = 1 / 64
@@ -39,6 +42,11 @@ class PictureTask:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        if not config.train.validation:
+            self.metric = self.metric._replace(ranks=False)
+
+    def narrow(self, dataset: Dataset) -> None:
+        """Every picture has something to teach."""
 
     def fitted(self, dataset: Dataset) -> Config:
         config = self.unbound()
@@ -80,6 +88,9 @@ class PictureTask:
         conversion = self.conversion(file, file.series_of(plane))
         picture = file.read(plane)
         return Example(picture.filled(), None, shown(file, picture.hidden), conversion)
+
+    def spares(self, example: Example) -> bool:
+        return True
 
     def study(
         self,
@@ -123,12 +134,12 @@ class PictureTask:
     def loss(self, model: Model, batch: Batch) -> Loss:
         return weighted_sum((model(batch.input) - batch.target).square(), batch.weight)
 
-    def score(self, loss: float) -> float:
+    def score(self, loss: float, tally: Tensor) -> float:
         return psnr(loss)
 
     def validate(self, model: Model, batches: list[Batch]) -> float:
         sums = (weighted_sum((model(b.input) - b.target).square(), b.weight) for b in batches)
-        return fmean(psnr(float(total / count.clamp(min=1))) for total, count, _ in sums)
+        return fmean(psnr(float(total / count.clamp(min=1))) for total, count, *_ in sums)
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         errors, targets, sums = [], [], torch.zeros(3)
@@ -158,8 +169,8 @@ class PictureTask:
             return "collapsed: its output does not follow its input"
         return None
 
-    def preview(self, batch: Batch, output: Tensor) -> list[Panel]:
-        panels = {"input": batch.input, "output": output}
+    def preview(self, model: Model, batch: Batch) -> list[Panel]:
+        panels = {"input": batch.input, "output": model(batch.input)}
         if batch.target is not batch.input:
             panels["target"] = batch.target
         if batch.weight is not None:

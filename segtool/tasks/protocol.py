@@ -1,7 +1,7 @@
 """What the loop, the predictor and the command line may ask of a task."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -16,7 +16,10 @@ from segtool.images.series import Series
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
 
-Model = Callable[[Tensor], Tensor]
+Model = Callable[..., Tensor]
+"""Called as a `Network` is."""
+Guide = Literal["targets", "masks"] | None
+"""The files that say what each picture should become."""
 
 
 class Metric(NamedTuple):
@@ -36,12 +39,17 @@ class Loss(NamedTuple):
     terms: Tensor
     objective: Tensor | None = None
     """A mean over the batch to minimise. By default, the log of the reported mean is."""
+    tally: Tensor | None = None
+    """Counts that the metric follows from, where the loss cannot tell it."""
 
 
 class Task(Protocol):
     config: Config
     metric: Metric
-    takes_targets: bool
+    guide: Guide
+    tally_size: int
+    adapts: frozenset[str]
+    """The keys of a preset's model that fitting may change."""
     faithful: bool
     """Whether the result should be the input, so that likeness to it is a score."""
     denoises: bool
@@ -50,6 +58,9 @@ class Task(Protocol):
     """Whether it makes its samples with the help of the model in training."""
 
     def __init__(self, config: Config) -> None: ...
+
+    def narrow(self, dataset: Dataset) -> None:
+        """Drops the sources that have nothing to teach."""
 
     def fitted(self, dataset: Dataset) -> Config:
         """The config with what only the pictures can tell: its input and output above all."""
@@ -61,6 +72,9 @@ class Task(Protocol):
         """How the planes of a series enter the network, and what its output becomes."""
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
+
+    def spares(self, example: Example) -> bool:
+        """Whether training can do without it, so that it may be held out."""
 
     def study(
         self,
@@ -84,12 +98,12 @@ class Task(Protocol):
     def loss(self, model: Model, batch: Batch) -> Loss:
         """What training minimises for a batch."""
 
-    def score(self, loss: float) -> float:
-        """The metric that a mean loss stands for."""
+    def score(self, loss: float, tally: Tensor) -> float:
+        """The metric that a mean loss, or a mean tally, stands for."""
 
     def validate(self, model: Model, batches: list[Batch]) -> float: ...
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         """Why the model is useless, if it is. Until it has `settled`, it may well be poor."""
 
-    def preview(self, batch: Batch, output: Tensor) -> list[Panel]: ...
+    def preview(self, model: Model, batch: Batch) -> list[Panel]: ...

@@ -5,6 +5,7 @@ import numpy as np
 from segtool.data import charts
 from segtool.data.batches import Batch, Sample
 from segtool.data.example import Example
+from segtool.images.metrics import psnr
 from segtool.model.network import Network
 from segtool.tasks.picture_task import PictureTask, log_per_crop
 from segtool.tasks.protocol import Loss, Model
@@ -42,9 +43,6 @@ class Reconstruct(PictureTask):
         shape = self.config.model
         if settled and shape.linear and shape.pooling == "max":
             alone = self.validate(lambda x: network(x, rounds=0), batches[:3])
-            if (
-                alone < self.score(10 * _ROUNDING)
-                and self.validate(network, batches[:3]) < alone + 0.01
-            ):
+            if alone < psnr(10 * _ROUNDING) and self.validate(network, batches[:3]) < alone + 0.01:
                 return "collapsed: its pooled lane adds nothing to its linear one"
         return super().fault(network, batches, settled)

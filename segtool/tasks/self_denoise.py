@@ -10,7 +10,6 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
-from torch.nn import functional as F
 
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
@@ -19,7 +18,7 @@ from segtool.data.example import Example, turned
 from segtool.images.metrics import psnr
 from segtool.images.noise import Noise, measure_noise, scattered
 from segtool.images.noise_making import clipped_gaussian
-from segtool.images.picture import as_tensor, as_values
+from segtool.images.picture import as_tensor, as_values, resized
 from segtool.images.read import ImageFile
 from segtool.tasks.denoiser import Denoiser, spots
 from segtool.tasks.protocol import Metric, Model
@@ -171,11 +170,11 @@ class SelfDenoise(Denoiser):
             max(round(length / shrink), min(length, self.config.train.crop))
             for length in x.shape[:2]
         ]
-        clean = _resized(x, size, "bicubic")
+        clean = resized(x, size, "bicubic")
         weight = (
             np.ones_like(clean)
             if shown is None
-            else _resized(shown.astype(np.float32), size, "bilinear") > 0.99
+            else resized(shown.astype(np.float32), size, "bilinear") > 0.99
         )
         ends = (0 if noise.clipped[0] else -np.inf), (1 if noise.clipped[1] else np.inf)
         strength = np.exp(rng.normal(0 if noise.independent else _MARGIN, _JITTER))
@@ -206,7 +205,3 @@ def _noisy_copy(
         (centre + spread * (field if rng.random() < 0.5 else -field)).clip(*scene.ends),
         weight,
     )
-
-
-def _resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:
-    return as_values(F.interpolate(as_tensor(values), size, mode=mode, antialias=True))

@@ -69,6 +69,7 @@ class Trainer:
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
         self.shared_model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
+        self.recent_tally = torch.zeros(self.task.tally_size, device=model.device)
 
     def close(self) -> None:
         """Lets go of the process group."""
@@ -79,7 +80,8 @@ class Trainer:
         parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}
         parts["teacher"] = self.teacher.state_dict() if self.teacher else {}
         named = {f"{part}.{name}": t for part, group in parts.items() for name, t in group.items()}
-        return named | {"recent_loss": self.recent_loss}
+        tally = {"recent_tally": self.recent_tally} if self.task.tally_size else {}
+        return named | {"recent_loss": self.recent_loss} | tally
 
     def restore(self, saved: dict[str, Tensor], other_pictures: bool) -> None:
         live = self.tensors()
@@ -147,10 +149,12 @@ class Trainer:
         """
         run = self.run
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count, objective = self.task.loss(self.shared_model, batch)
+            total, count, objective, tally = self.task.loss(self.shared_model, batch)
             joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
+            if tally is not None:
+                self.recent_tally.lerp_(tally, max(0.02, 1 / (run.step + 1)))
         with timer.phase("backward"):
             if objective is None:
                 total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
@@ -187,8 +191,10 @@ class Trainer:
         run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
         if not math.isfinite(loss := float(self.recent_loss)):  # The same in every process.
             self._fail(_NOT_FINITE)
-        run.history.append(Record(step=run.step, seconds=run.seconds, train=self.task.score(loss)))
+        score = self.task.score(loss, self.recent_tally)
+        run.history.append(Record(step=run.step, seconds=run.seconds, train=score))
         cost = sum(batch.input[0, 0].numel() for batch in self.held_out)
+        cost //= (run.config.model.shrink // run.config.model.cached_shrink) ** 2
         cost += run.config.model.batch_norm * _SETTLING_BATCHES * crops
         last = run.validated[-1].step if run.validated else 0
         due = run.progress >= 1 or (run.step - last) * crops >= _PIXELS_PER_VALIDATED * cost
@@ -251,7 +257,7 @@ class Trainer:
             min(run.progress, 1),
             loss,
             self.task.metric,
-            self.task.score(loss),
+            self.task.score(loss, self.recent_tally),
             score,
             rate,
             left,

@@ -36,5 +36,5 @@ def write_curve(path: Path, run: Run, metric: Metric) -> None:
 
 @torch.no_grad()
 def write_preview(path: Path, model: Network, task: Task, batches: list[Batch]) -> None:
-    rows = [task.preview(batch, model(batch.input.to(model.device)).cpu()) for batch in batches[:3]]
+    rows = [task.preview(model, batch.to(model.device)) for batch in batches[:3]]
     write_picture(path, sheet(rows))

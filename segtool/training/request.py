@@ -8,21 +8,22 @@ from typing import Any
 
 from segtool.config.file import Tables, merged, parse_config, read_overrides, read_tables
 from segtool.config.sections import Config
-from segtool.data.dataset import Dataset
 from segtool.data.find import find_named
 from segtool.errors import SegtoolError, UsageError
 from segtool.model.network import Network
 from segtool.storage.model_file import load
 from segtool.storage.run_folder import Run
 from segtool.tasks import suited, task_of, usual_preset
+from segtool.tasks.protocol import Guide
 
 DEFAULT_MINUTES = 5.0
 # What one changes after running out of memory or diverging. No tensor's shape depends on them.
 _ADJUSTABLE = "batch", "crop", "learning_rate"
 _FITTED: dict[str, Any] = {
     "model": {"outputs", "clamp_input"},
-    "train": {"input_bits", "target_bits"},
+    "train": {"input_bits", "target_bits", "validation"},
     "noise": {"measured"},
+    "masks": True,
     "input": True,
     "output": True,
 }
@@ -43,16 +44,23 @@ class Request:
     resume: bool = False
     timings: bool = False
     init: Path | Network | None = None
+    masks: Path | None = None
+    ignore: str | None = None
+    names: tuple[str, ...] = ()
 
     def check(self) -> None:
         """What can fail before anything is written."""
         if self.steps is not None and self.minutes is not None:
             raise UsageError("give --minutes or --steps, not both")
+        if self.targets and self.masks:
+            raise UsageError("give --targets or --masks, not both")
         budget = self.minutes if self.steps is None else self.steps
         if budget is not None and not 0 < budget < math.inf:
             raise UsageError("the minutes or steps must be above 0")
         if not self.resume:
-            self._new_config()
+            if not self.masks and (self.ignore is not None or self.names):
+                raise UsageError("--ignore and --names need --masks")
+            self.new_config()
         find_named(self.paths, lambda message: None)
 
     @cached_property
@@ -60,13 +68,17 @@ class Request:
         """The model to fine-tune."""
         return load(self.init) if isinstance(self.init, Path) else self.init
 
-    def new_run(self, dataset: Dataset) -> Run:
+    @property
+    def guides(self) -> Path | None:
+        return self.targets or self.masks
+
+    def new_run(self, config: Config) -> Run:
         return Run(
-            config=task_of(self._new_config()).fitted(dataset),
+            config=config,
             seed=self.seed or 0,
             steps=self.steps,
             minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
-            targets=self.targets and self.targets.resolve(),
+            targets=self.guides and self.guides.resolve(),
             fine_tuning=self.init is not None,
         )
 
@@ -74,35 +86,44 @@ class Request:
         """A new budget counts from the start of the run."""
         if self.seed not in (None, run.seed):
             raise SegtoolError(f"{self.out} was started with --seed {run.seed}: resume with that")
-        stored, changes = run.config.model_dump(), read_overrides(self.overrides)
+        stored, changes = run.config.model_dump(), self._changes()
         tables = read_tables(self.config) if self.config else {}
-        if run.fine_tuning:
-            tables.pop("model", None)
+        task, network = task_of(run.config), {} if run.fine_tuning else tables.get("model", {})
+        tables["model"] = {key: value for key, value in network.items() if key not in task.adapts}
         asked = parse_config(merged(merged(stored, tables), changes), self.config or "--set")
         adjusted = {k: v for k, v in changes.get("train", {}).items() if k in _ADJUSTABLE}
         run.config = run.config.changed("train", **adjusted)
-        if suited(asked, bool(self.targets or run.targets)).model_dump() != run.config.model_dump():
+        if suited(asked, self._guide or task.guide).model_dump() != run.config.model_dump():
             raise SegtoolError(
                 f"{self.out} was started with another config, and only train."
                 f"{', train.'.join(_ADJUSTABLE)} can be --set on resuming: leave out the rest"
             )
         if self.steps or self.minutes:
             run.steps, run.minutes = self.steps, self.minutes
-        if self.targets:
-            run.targets = self.targets.resolve()
+        if self.guides:
+            run.targets = self.guides.resolve()
         return run
 
-    def _new_config(self) -> Config:
-        name, paired = self.config or usual_preset(bool(self.targets)), bool(self.targets)
+    def new_config(self) -> Config:
+        name = self.config or usual_preset(self._guide)
         tables = read_tables(name)
         if self.start:
             own: Tables = self.start.config.model_dump(exclude=_FITTED)
             tables = tables | {"model": own["model"]} if self.config else own
-        config = parse_config(merged(tables, read_overrides(self.overrides)), name)
+        config = parse_config(merged(tables, self._changes()), name)
         for key in sorted(own["model"].keys() - {"channels"}) if self.start else ():
             if getattr(config.model, key) != own["model"][key]:
                 raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
-        return suited(config, paired)
+        return suited(config, self._guide)
+
+    @property
+    def _guide(self) -> Guide:
+        return "masks" if self.masks else "targets" if self.targets else None
+
+    def _changes(self) -> Tables:
+        masks = {"ignore": self.ignore, "names": list(self.names) or None}
+        given = {key: value for key, value in masks.items() if value is not None}
+        return merged(read_overrides(self.overrides), {"masks": given})
 
 
 def usual_folder(path: Path) -> Path:

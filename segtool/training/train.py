@@ -35,6 +35,7 @@ class Outcome:
     run: Path
     task: str
     metric: Metric
+    segments: bool
     finished: bool
     steps: int
     seconds: float
@@ -75,7 +76,8 @@ def train(
         return Outcome(
             run=request.out,
             task=run.config.train.task,
-            metric=task.metric,
+            metric=task.metric._replace(ranks=dataset.holds_out),
+            segments=task.guide == "masks",
             finished=run.progress >= 1,
             steps=run.step,
             seconds=run.seconds,
@@ -98,16 +100,17 @@ def _prepare(
         tensors = from_bytes(team.share(to_bytes(tensors)))
 
     with team.together():
-        if header:
-            run = request.resumed_run(Run.model_validate_json(header))
-            dataset = Dataset(request.paths, run.targets, run.seed, warn)
-        else:
-            dataset = Dataset(request.paths, request.targets, request.seed or 0, warn)
-            run = request.new_run(dataset)
+        stored = request.resumed_run(Run.model_validate_json(header)) if header else None
+        task = task_of(stored.config if stored else request.new_config())
+        targets, seed = (stored.targets, stored.seed) if stored else (request.guides, request.seed)
+        dataset = Dataset(request.paths, targets, seed or 0, warn, task.guide == "masks")
+        task.narrow(dataset)
+        run = stored or request.new_run(task.fitted(dataset))
         config, crop, task = run.config, run.config.train.crop, task_of(run.config)
         needed = config.model.memory(config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
-        held = dataset.hold_out(config.train.validation, task.example, task.metric.ranks)
+        spares = task.spares if task.metric.ranks else None
+        held = dataset.hold_out(config.train.validation, task.example, spares)
         repeatable = run.steps is not None
         cache = Cache(dataset, task.example, config, run.seed, run.cache, device, repeatable)
         stack.enter_context(closing(cache))

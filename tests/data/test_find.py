@@ -44,3 +44,32 @@ def test_a_lone_file_takes_a_target_file_or_finds_it_in_a_folder(tmp_path):
         assert [*find_sources([source], given, pytest.fail).values()] == [(source, found)]
     with pytest.raises(SegtoolError, match="needs one file"):
         find_sources([tmp_path], target, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("picture", "mask"),
+    [
+        ("a.jpg", "a.png"),
+        ("a.jpg", "a_mask.gif"),
+        ("s/A 1.tif", "s/a 1-Labels.tif"),
+        ("a.jpg", "a.jpg.png"),
+        ("a.png", "a_L.png"),
+        ("21_training.tif", "21_manual1.gif"),
+        ("image7.png", "mask7.png"),
+        ("x_leftImg8bit.png", "x_gtFine_labelIds.png"),
+    ],
+)
+@pytest.mark.parametrize("folder", ["masks", "in/masks"])
+def test_masks_are_found_by_their_usual_names(tmp_path, picture, mask, folder):
+    pair = save(tmp_path / "in" / picture), save(tmp_path / folder / mask)
+    save(tmp_path / "in" / "b.png"), save(tmp_path / "in" / "c.png")
+    said = []
+    assert [*find_sources([tmp_path / "in"], tmp_path / folder, said.append, True).values()] == [
+        pair
+    ]
+    assert len(said) == 1 and "b.png and 1 more: no mask" in said[0]
+
+
+def test_masks_may_lie_beside_their_pictures(tmp_path):
+    pair = save(tmp_path / "a.png"), save(tmp_path / "a_mask.png")
+    assert [*find_sources([tmp_path], tmp_path, pytest.fail, True).values()] == [pair]

@@ -14,7 +14,16 @@ def speckle(height, width, channels=3):
 
 
 @pytest.mark.parametrize(
-    "variant", [("default",), ("denoise",), ("bottleneck",), ("compact",), NARROW_BASIC]
+    "variant",
+    [
+        ("default",),
+        ("denoise",),
+        ("bottleneck",),
+        ("compact",),
+        NARROW_BASIC,
+        (*NARROW_BASIC, "model.kernel=3", "model.smooth=true", "model.shrink=2"),
+        (*NARROW_BASIC, "model.kernel=1", "model.smooth=true", "model.decoder=[[8], []]"),
+    ],
 )
 @pytest.mark.parametrize("side", [21, 48])
 def test_tiles_give_the_untiled_result(variant, side):

@@ -13,6 +13,13 @@ VARIANTS = [
     SMALL_SEGNET,
     ("self-denoise", "model.batch_norm=true", "model.channels=1"),
     ("self-denoise", "model.pooling=average"),
+    ("denoise", "model.smooth=true", "model.shrink=2"),
+    (
+        *SMALL_SEGNET,
+        "model.smooth=true",
+        "model.means=[0.1, 0.5, 0.6]",
+        "model.spreads=[1, 2, 0.5]",
+    ),
 ]
 
 
@@ -25,6 +32,7 @@ def test_the_presets_are_all_there_and_default_keeps_its_limits():
         "denoise",
         "self-denoise",
         "compact",
+        "segment",
     }
     assert set(preset_names()) == expected
     default = load_config("default").model

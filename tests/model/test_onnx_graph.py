@@ -13,6 +13,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
         ("segnet-basic",),
         ("bottleneck",),
         ("compact",),
+        ("segment", "model.shrink=2", "model.means=[0.1, 0.5, 0.6]", "model.spreads=[1, 2, 3]"),
+        ("denoise", "model.smooth=true", "model.batch_norm=true"),
         (
             "denoise",
             "model.pooling=average",

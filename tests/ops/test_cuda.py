@@ -95,7 +95,7 @@ def test_a_training_step_never_waits_for_the_gpu(preset):
     try:
         for number in range(1, 12):
             with torch.autocast("cuda", torch.bfloat16):
-                *_, total = task_of(model.config).loss(model, Batch(x, x, None, None))
+                total = task_of(model.config).loss(model, Batch(x, x, None, None)).objective
             total.backward()
             optimizer.step(number, 1e-3)
             torch.cuda.set_sync_debug_mode("error")  # The first step may: it sets libraries up.

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pictures import FIXTURES, read
+from safetensors.torch import load_file
 
 from segtool.bench.baseline import read_profile
 from segtool.storage.code_file import LATENT
 from segtool.storage.container import read_container
+from segtool.storage.run_folder import read_checkpoint
 
-V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
+V1, V2, V3 = (FIXTURES / f"v{number}" for number in (1, 2, 3))
 CPU = "--device", "cpu"
 
 
@@ -79,6 +82,29 @@ def test_a_version_1_self_denoise_run_carries_on(segtool):
     shutil.copytree(V1 / "deep" / "run", "run")
     command = "train", V1 / "deep" / "cat.tif", "--out", "run", "--resume", "--steps", "210"
     assert segtool(*command, "--json").json["steps"] == 210
+
+
+def test_a_version_2_checkpoint_has_its_moments_turned_into_its_bases():
+    path = V2 / "run" / "checkpoint.safetensors"
+    old, new = load_file(path), read_checkpoint(path.parent).tensors
+    number = next(name.split(".")[2] for name in old if ".basis." in name)
+    bases, name = (
+        [old[f"optimizer.basis.{number}.{i}"] for i in range(3)],
+        f"optimizer.mean.{number}",
+    )
+    back = torch.einsum("abc,oa,ib,tc->oit", new[name].flatten(2), *bases)
+    torch.testing.assert_close(back, old[name].flatten(2), atol=1e-4 * back.abs().max(), rtol=0)
+    name = f"optimizer.covariance.{number}.0"
+    back = bases[0] @ new[name] @ bases[0].T
+    torch.testing.assert_close(back, old[name], atol=1e-4 * back.abs().max(), rtol=0)
+
+
+def test_a_version_3_segmenter_and_its_run(segtool):
+    segtool("segment", V3 / "in" / "cat.png", "--model", V3 / "run", "--out", "a.png", *CPU)
+    assert np.mean(read(Path("a.png")).pixels == read(V3 / "expected.png").pixels) > 0.998
+    shutil.copytree(V3 / "run", "run")
+    command = "train", V3 / "in", "--masks", V3 / "masks", "--out", "run", "--resume"
+    assert segtool(*command, "--steps", "210", "--json").json["steps"] == 210
 
 
 def test_profile():

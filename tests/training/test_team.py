@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from pictures import TINY_OPTIONS
+from pictures import TINY_OPTIONS, photo, save
 from safetensors.torch import load_file
 
 from segtool.training.optimizer import Optimizer
@@ -69,6 +69,13 @@ def test_two_processes_make_one_joint_batch_and_resume(
     assert torchrun("broken", *options, "--resume").returncode == 0
     whole, broken = (tmp_path / name / "model.safetensors" for name in ("whole", "broken"))
     assert whole.read_bytes() == broken.read_bytes()
+
+
+def test_two_processes_segment(torchrun, photos, tmp_path):
+    for i in range(4):
+        save(tmp_path / "masks" / f"{i}.png", photo(place=i)[..., 0] > 140)
+    result = torchrun("run", "--masks", tmp_path / "masks", "--steps", "8")
+    assert json.loads(result.stdout)["finished"] and result.stderr.count("2 classes") == 1
 
 
 def test_a_time_budget_stops_all_together_and_so_does_a_refusal(torchrun, tmp_path):

@@ -67,4 +67,16 @@ void channel_moments(Image image, Address x, Address mean, Address variance);
 void batch_norm_backward(Image image, Address x, Address stats, Address grad, Address switches,
                          bool relu, Address grad_x, Address sums);
 
+// A parameter, or a piece of one that has no bases. Its moments are in those bases.
+struct Parameter {
+  Index count;
+  Address value, grad, mean, square;
+  Index sizes[3];
+  Address bases[3], covariances[3];
+};
+
+// `table` holds `count` of them, the largest first. The rates are those of ops/soap.py.
+void soap_step(int threads, Address table, Index count, float step_size, float momentum,
+               float variance, float covariance, float epsilon);
+
 }  // namespace segtool

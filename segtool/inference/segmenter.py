@@ -1,0 +1,91 @@
+"""A segmenter at work on whole planes."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.errors import SegtoolError, UsageError
+from segtool.images.conversion import Conversion
+from segtool.images.picture import Picture, as_tensor, as_values
+from segtool.images.read import ImageFile
+from segtool.inference.tiles import Tile, cut
+from segtool.model.layers import enlarged
+from segtool.model.network import Network, shrunk
+from segtool.tasks import task_of
+
+_STRIP_VALUES = 1 << 22
+
+
+class Segmentation(NamedTuple):
+    source: Picture
+    labels: np.ndarray
+    """(height, width), uint8: the class, counted from 1. It is 0 where the source shows nothing."""
+    probabilities: np.ndarray | None
+    milliseconds: float
+
+
+class Segmenter:
+    """Only the network's working size is ever held as floats. The full size goes by in strips."""
+
+    def __init__(self, network: Network, tile: int | None = None) -> None:
+        self.network, self.masks, self._tile = network, network.config.masks, tile
+        self._task, self._shrink = task_of(network.config), network.config.model.shrink
+        if not self.masks.classes:
+            raise UsageError("this model knows no classes: train one with --masks")
+
+    def planes(self, file: ImageFile, probabilities: bool = False) -> Iterator[Segmentation]:
+        for number in range(len(file)):
+            conversion = self._task.conversion(file, file.series_of(number))
+            picture, start = file.read(number), time.perf_counter()
+            found = self._segment(picture, conversion, probabilities)
+            yield Segmentation(picture, *found, 1000 * (time.perf_counter() - start))
+
+    @torch.inference_mode()
+    def _segment(
+        self, picture: Picture, conversion: Conversion, wanted: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        pixels, labels = picture.filled(), np.empty(picture.size, np.uint8)
+        count = len(self.masks.classes)
+        chances = np.empty((*picture.size, count), np.float32) if wanted else None
+        for tile in cut(self.network, picture.size, self._tile):
+            scores = self.network(self._input(pixels[tile.seen], conversion), shrink=1)
+            if not scores.sum().isfinite():
+                raise SegtoolError(
+                    "the model gives NaN for this picture: its weights are not usable"
+                )
+            for rows, strip in self._strips(scores, tile):
+                labels[rows, tile.kept[1]] = as_values(strip).argmax(2) + 1
+                if chances is not None:
+                    chances[rows, tile.kept[1]] = as_values(strip.softmax(1))
+        if picture.hidden is not None:
+            labels[holes := picture.hidden.all(2)] = 0
+            if chances is not None:
+                chances[holes] = np.nan
+        return labels, chances
+
+    def _input(self, pixels: np.ndarray, conversion: Conversion) -> Tensor:
+        step, source = self._strip_height(pixels[0].size), conversion.passes[0].source
+        strips = (
+            as_tensor(conversion.enter(pixels[top : top + step], source)).to(self.network.device)
+            for top in range(0, len(pixels), step)
+        )
+        x = torch.cat([shrunk(strip, self._shrink) for strip in strips], 2)
+        channels = self.network.shape.channels
+        return x.mean(1, keepdim=True) if channels < x.shape[1] else x.expand(-1, channels, -1, -1)
+
+    def _strips(self, scores: Tensor, tile: Tile) -> Iterator[tuple[slice, Tensor]]:
+        """The kept part's scores at full size, and the picture's rows that each strip is of."""
+        (rows, columns), shrink, first = tile.kept_within_seen, self._shrink, tile.seen[0].start
+        step = self._strip_height(scores.shape[1] * tile.size[1])
+        for top in range(rows.start, rows.stop, step):
+            bottom, above = min(top + step, rows.stop), max(top // shrink - 1, 0)
+            strip = enlarged(scores[:, :, above : bottom // shrink + 2], shrink)
+            within = slice(top - above * shrink, bottom - above * shrink)
+            yield slice(first + top, first + bottom), strip[:, :, within, columns]
+
+    def _strip_height(self, values_per_row: int) -> int:
+        return self._shrink * max(_STRIP_VALUES // (values_per_row * self._shrink), 4)

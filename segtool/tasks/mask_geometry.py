@@ -1,0 +1,77 @@
+"""What the shapes in the masks allow: how far to shrink the pictures, and how to turn them."""
+
+import numpy as np
+
+from segtool.images.overlap import Confusion
+
+_SMALLEST_SIDE = 160  # Of a shrunk picture.
+_SITES = 200  # Along a side.
+_ONE_SIDED, _STREAKED = 0.8, 2.0
+_TURNS = {"none": 0, "upside down": 1, "mirrored": 2, "transposed": 4}
+_LEAST_PAIRS = 0.02
+
+
+def fitting_shrink(planes: list[np.ndarray], classes: int) -> int:
+    """A class loses overlap in step with its edges' length over its area, and with the shrink."""
+    areas, edges = np.zeros((2, classes + 1))
+    for labels in planes:
+        areas += np.bincount(labels.ravel(), minlength=classes + 1)
+        for before, after in (labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1]):
+            edge = before != after
+            edges += np.bincount(np.r_[before[edge], after[edge]], minlength=classes + 1)
+    present = np.flatnonzero(areas[1:]) + 1
+    thinness = np.mean(edges[present] / areas[present])
+    side = np.median([min(labels.shape) for labels in planes])
+    limits = {2: 0.5, 4: 0.1, 8: 0.04, 16: 0.015}
+    return max(
+        [1, *(s for s, most in limits.items() if thinness < most and side >= s * _SMALLEST_SIDE)]
+    )
+
+
+def safe_turns(planes: list[np.ndarray], classes: int, photographs: bool) -> list[int]:
+    """Those of `turned` that leave the masks looking like masks of this kind.
+
+    They do not if one class keeps to one side of another, as sky does of road, or if a class is
+    made of lines that run one way.
+    """
+    down, across, slope, climb = (
+        np.sum([_edges(labels, *step, classes) for labels in planes], 0)
+        for step in ((1, 0), (0, 1), (1, 1), (1, -1))
+    )
+    if _differ(slope, climb):
+        return [0]
+    few = len(planes) < 4  # Then only a photograph is likely to have an up, and not by chance.
+    upright = (photographs or not few) and _one_sided(planes, classes)
+    handed = not few and _one_sided([labels.T for labels in planes], classes)
+    barred = upright * _TURNS["upside down"] | handed * _TURNS["mirrored"]
+    barred |= (upright or handed or _differ(down, across)) * _TURNS["transposed"]
+    return [turn for turn in range(8) if not turn & barred]
+
+
+def _edges(labels: np.ndarray, down: int, across: int, classes: int) -> np.ndarray:
+    """How often each class gives way to another in that direction."""
+    labels = labels[:, ::-1] if across < 0 else labels
+    height, width = labels.shape
+    before, after = labels[: height - down, : width - abs(across)], labels[down:, abs(across) :]
+    edge = (before != after) & (before > 0) & (after > 0)
+    return np.bincount(np.r_[before[edge], after[edge]], minlength=classes + 1)[1:]
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool((np.maximum(first, second) > _STREAKED * np.minimum(first, second) + 200).any())
+
+
+def _one_sided(planes: list[np.ndarray], classes: int) -> bool:
+    """Whether, in picture after picture, some class lies above another and seldom below it."""
+    counts = np.zeros((len(planes), classes, classes))
+    for pairs, labels in zip(counts, planes, strict=True):
+        step = -(-max(labels.shape) // _SITES)
+        labels = labels[::step, ::step]
+        for gap in (max(len(labels) * eighths // 8, 1) for eighths in range(1, 7)):
+            pairs += Confusion.of(labels[:-gap], labels[gap:], classes).counts
+    above, below = counts, counts.transpose(0, 2, 1)
+    both, lead = (above + below).sum(0), (above - below).sum(0)
+    rarer = np.minimum.outer(*[both.sum(0)] * 2)
+    votes = np.sign(above - below)
+    steady = votes.sum(0) >= np.minimum(3.5 * np.sqrt(np.abs(votes).sum(0)), len(planes))
+    return bool((steady & (lead > _ONE_SIDED * both) & (both > _LEAST_PAIRS * rarer)).any())

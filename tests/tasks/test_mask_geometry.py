@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from pictures import cells
+
+from segtool.tasks.mask_geometry import fitting_shrink, safe_turns
+
+Y, X = np.mgrid[:96, :96]
+
+
+def planes(make, count=16):
+    return [make(np.random.default_rng(seed)).astype(np.uint8) + 1 for seed in range(count)]
+
+
+def blobs(rng):
+    return cells(rng.integers(1000)) > 0.5
+
+
+def landscape(rng):
+    return rng.uniform(30, 60) + 15 * np.sin(X / 8 + rng.uniform(0, 7)) < Y
+
+
+def lungs(rng):
+    row = rng.uniform(30, 66)
+    return (np.hypot(Y - row, X - 25) < 15) + 2 * (np.hypot(Y - row, X - 70) < 15)
+
+
+@pytest.mark.parametrize(
+    ("make", "turns"),
+    [
+        (blobs, [*range(8)]),
+        (landscape, [0, 2]),
+        (lungs, [0, 1]),
+        (lambda rng: (X + rng.integers(9)) % 9 < 3, [0, 1, 2, 3]),
+        (lambda rng: (X + Y + rng.integers(9)) % 9 < 3, [0]),
+    ],
+)
+def test_only_turns_that_keep_the_meaning_are_safe(make, turns):
+    assert safe_turns(planes(make), 3, photographs=False) == turns
+
+
+def test_one_photograph_has_an_up_and_one_micrograph_does_not():
+    assert not any(turn & 1 for turn in safe_turns(planes(landscape, 1), 2, photographs=True))
+    assert 1 in safe_turns(planes(landscape, 1), 2, photographs=False)
+
+
+@pytest.mark.parametrize(
+    ("side", "width", "shrink"), [(512, 1, 1), (512, 12, 2), (128, 12, 1), (1600, 400, 8)]
+)
+def test_thin_classes_and_small_pictures_are_shrunk_less(side, width, shrink):
+    stripes = (np.arange(side) % (3 * width + 9) < width).astype(np.uint8) + 1
+    assert fitting_shrink([np.tile(stripes, (side, 1))], 2) == shrink
