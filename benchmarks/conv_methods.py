@@ -39,36 +39,40 @@ def measure(side: int, inputs: int, outputs: int, kernel: int) -> list[str]:
     weight = torch.randn(outputs, inputs, kernel, kernel)
     stock_weight, grad = weight.contiguous(memory_format=torch.channels_last), weight.clone()
     values, switches = ops.max_pool2d(x, 2)
-    method = "winograd" if kernel == 3 and inputs > conv.FEW else "direct"
-    finish = conv.Finish(torch.empty_like(out))
-    forward = getattr(kernels(), "few_outputs_conv" if outputs <= conv.FEW else f"{method}_conv")
+    finish, ours = conv.Finish(torch.empty_like(out)), kernels()
+    method = conv.dense_method(c, ties=True) if kernel == 3 else "direct"
+    larger = method == "winograd"
+
+    def forward(method: str) -> None:
+        getattr(ours, f"{method}_conv")(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan)
 
     def filter_grad() -> None:
         if outputs <= conv.FEW:
             conv.dense_filter_grad(c, x, out, grad)
         else:
-            ours = getattr(kernels(), f"{method}_filter_grad")
-            ours(c.plan, x.data_ptr(), out.data_ptr(), grad.data_ptr())
+            run = getattr(ours, f"{conv.dense_method(c) if larger else method}_filter_grad")
+            run(c.plan, x.data_ptr(), out.data_ptr(), grad.data_ptr())
 
     contenders = {
         "library": lambda: F.conv2d(x, stock_weight, padding=padding),
-        "dense": lambda: forward(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan),
+        "dense": lambda: forward(method),
         "library grad": lambda: conv2d_weight(x, weight.shape, out, padding=padding),
         "dense grad": filter_grad,
         "sparse": lambda: conv.sparse_conv(c, values, switches.packed, weight, finish),
-    }
+    } | ({"4x4": lambda: forward("winograd4")} if larger else {})
     ms = {name: timing.ms for name, timing in race(contenders, x.device, 0.5).items()}
     cells = (
         (ms["library"] / ms["dense"], conv.dense_method(c) != "library"),
+        (larger and ms["library"] / ms["4x4"], conv.dense_method(c) == "winograd4"),
         (ms["library grad"] / ms["dense grad"], conv.filter_grad_method(c) != "library"),
         (ms["library"] / ms["sparse"], conv.is_sparse(c)),
     )
-    return [f"{ratio:.1f}{'*' if chosen else ' '}" for ratio, chosen in cells]
+    return [f"{ratio:.1f}{'*' if chosen else ' '}" if ratio else "" for ratio, chosen in cells]
 
 
 if __name__ == "__main__":
     prepare_process()
-    row = "{:>5} {:>7} {:>8} {:>7} {:>7} {:>12} {:>7}".format
-    print(row("side", "inputs", "outputs", "kernel", "dense", "filter grad", "sparse"))
+    row = "{:>5} {:>7} {:>8} {:>7} {:>7} {:>10} {:>12} {:>7}".format
+    print(row("side", "inputs", "outputs", "kernel", "dense", "4x4 tiles", "filter grad", "sparse"))
     for shape in SHAPES:
         print(row(*shape, *measure(*shape)), flush=True)

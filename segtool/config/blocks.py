@@ -31,6 +31,8 @@ class BlockSpec:
     bias: bool = False
     lane: bool = False
     """Beside the unpool, a 1x1 convolution of its input is enlarged and added."""
+    ties: bool = True
+    """Whether a switch depends on its result."""
 
     @property
     def area(self) -> float:
@@ -75,6 +77,7 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
             skip = last and config.skips and not (lane and level == 0)
             blocks.append(BlockSpec("encoder", *shape, norm, True, None, pool, skip))
             width = outputs
+    ties = config.rounds > 1
     pools = [block for block in blocks if block.pool]
     for level, stage in zip(reversed(range(depth)), config.decoder, strict=True):
         for i, outputs in enumerate(stage if level else [*stage, config.output_channels]):
@@ -87,7 +90,16 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
                 shape = _name(level, i, stage), level, width, outputs, config.kernel
                 layers = config.batch_norm, config.decoder_relu
             blocks.append(
-                BlockSpec("decoder", *shape, *layers, None if i else unpool, None, skip, lane=laned)
+                BlockSpec(
+                    "decoder",
+                    *shape,
+                    *layers,
+                    None if i else unpool,
+                    None,
+                    skip,
+                    lane=laned,
+                    ties=ties,
+                )
             )
             _check_fit(pools[level], blocks[-1])
             width = outputs

@@ -61,12 +61,12 @@ class FusedBlock(nn.Module):
                 return ops.conv_pool2d(x, weight, bias)
             return ops.batch_norm_relu_pool2d(ops.conv2d(x, weight), norm)
         if bridge is None:
-            x = ops.conv2d(x, weight, bias, relu)
+            x = ops.conv2d(x, weight, bias, relu, spec.ties)
         elif spec.unpool == "max":
             x = ops.unpool_conv2d(x, bridge.switches, weight, bias, relu, skip, rectified)
         else:
             if spec.unpool == "bilinear":
-                x = enlarged(ops.conv2d(x, weight, bias), 2, bridge.size)
+                x = enlarged(ops.conv2d(x, weight, bias, ties=spec.ties), 2, bridge.size)
             else:
                 x = ops.upsample_conv2d(x, weight, bias)[..., : bridge.size[0], : bridge.size[1]]
             x = x if skip is None else x + skip

@@ -16,10 +16,15 @@ from segtool.ops.max_unpool import max_unpool2d
 from segtool.ops.switches import Switches
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """Convolution, then ReLU if asked."""
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False, ties: bool = True
+) -> Tensor:
+    """Convolution, then ReLU if asked.
+
+    Where no max pool follows, `ties=False` allows a faster method. It rounds flat areas unevenly.
+    """
     if _fusable("conv2d", x, weight, bias):
-        return fused_conv(x, weight, bias, relu=relu)[0]
+        return fused_conv(x, weight, bias, relu=relu, ties=ties)[0]
     out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
     return out.relu_() if relu else out
 

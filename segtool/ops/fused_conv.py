@@ -37,13 +37,13 @@ class _FusedConv(torch.autograd.Function):
         relu: bool,
         pool: bool,
         rectified: bool,
-        learning: bool,
+        ties: bool,
     ) -> tuple[Tensor, Tensor]:
-        out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool)
+        out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool, ties)
         recipe = recipe_for(x)
         source = (x,) if recipe is None else recipe[:3]
         # ReLU's gates are kept in place of `out`, which the caller may then change in place.
-        gates = _mark_gates(out) if relu and learning else None
+        gates = _mark_gates(out) if relu else None
         ctx.save_for_backward(weight, gates, unpool, switches if pool else None, *source)
         ctx.size, ctx.rectified, ctx.source_relu = size, rectified, recipe and recipe.relu
         ctx.mark_non_differentiable(switches)
@@ -56,17 +56,17 @@ class _FusedConv(torch.autograd.Function):
         if affine:
             refuse_second_derivative()
             x = Recipe(x, affine[0], affine[1], ctx.source_relu).make()
-        wants_x, _, wants_bias, wants_skip = ctx.needs_input_grad[:4]
+        wants_x, wants_weight, wants_bias, wants_skip = ctx.needs_input_grad[:4]
         saved = x, weight, gates, unpool, pool, ctx.size
         if torch.is_grad_enabled():
             grad_x, grad_weight, grad_bias, gated = _differentiable_backward(grad, *saved)
         else:
             grad_x, grad_weight, grad_bias, gated = _backward(
-                grad, *saved, ctx.rectified, wants_x, wants_bias
+                grad, *saved, ctx.rectified, wants_weight, wants_x, wants_bias
             )
         return (
             grad_x if wants_x else None,
-            grad_weight,
+            grad_weight if wants_weight else None,
             grad_bias if wants_bias else None,
             (grad if gates is None else gated) if wants_skip else None,
             *[None] * 6,
@@ -83,12 +83,17 @@ def fused_conv(
     unpool: Switches | None = None,
     skip: Tensor | None = None,
     rectified: bool = False,
+    ties: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """The result and, with `pool`, its packed switches."""
     size = [x.shape[2], x.shape[3]] if unpool is None else list(unpool.input_size)
     packed = None if unpool is None else unpool.packed
-    learning = torch.is_grad_enabled()  # Inside `forward` it is always off.
-    return _FusedConv.apply(x, weight, bias, skip, packed, size, relu, pool, rectified, learning)
+    given = x, weight, bias, skip, packed, size, relu, pool
+    if torch.is_grad_enabled():
+        return _FusedConv.apply(*given, rectified, ties)
+    for tensor in filter(torch.is_tensor, given[:4]):
+        refuse_tangents("conv2d", tensor)
+    return _forward(*given, ties)
 
 
 def _differentiable_backward(
@@ -140,7 +145,15 @@ def _shape(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]
 
 
 def _allocate_forward(
-    x: Tensor, weight: Tensor, _b: Any, _s: Any, _u: Any, size: list[int], _r: Any, pool: bool
+    x: Tensor,
+    weight: Tensor,
+    _b: Any,
+    _s: Any,
+    _u: Any,
+    size: list[int],
+    _r: Any,
+    pool: bool,
+    *_: Any,
 ) -> tuple[Tensor, Tensor]:
     g = halving(*size)
     if not pool:
@@ -158,6 +171,7 @@ def _run_forward(
     size: list[int],
     relu: bool,
     pool: bool,
+    ties: bool,
 ) -> tuple[Tensor, Tensor]:
     c = _shape(x, weight, unpool, size)
     out, switches = _allocate_forward(x, weight, bias, skip, unpool, size, relu, pool)
@@ -165,7 +179,7 @@ def _run_forward(
     skip = None if skip is None else as_channels_last(skip)
     finish = launch.Finish(out, bias, skip, relu, switches if pool else None)
     if unpool is None:
-        launch.dense_conv(c, as_channels_last(x), weight.contiguous(), finish)
+        launch.dense_conv(c, as_channels_last(x), weight.contiguous(), finish, ties)
     else:
         launch.sparse_conv(c, as_channels_last(x), unpool, weight.contiguous(), finish)
     return out, switches
@@ -174,10 +188,10 @@ def _run_forward(
 def _allocate_backward(
     grad: Tensor, x: Tensor, weight: Tensor, gates: Tensor | None, *rest: Any
 ) -> tuple[Tensor, ...]:
-    wants_x, wants_bias = rest[-2:]
+    wants_weight, wants_x, wants_bias = rest[-3:]
     return (
         new_image(x, *x.shape[1:], 1) if wants_x else x.new_empty(0),  # type: ignore[call-arg]
-        weight.new_empty(weight.shape),
+        weight.new_empty(weight.shape if wants_weight else 0),
         weight.new_empty(weight.shape[0] if wants_bias or gates is not None else 0),
         x.new_empty(0) if gates is None else new_image(grad, *grad.shape[1:], 1),  # type: ignore[call-arg]
     )
@@ -192,39 +206,44 @@ def _run_backward(
     pool: Tensor | None,
     size: list[int],
     rectified: bool,
+    wants_weight: bool,
     wants_x: bool,
     wants_bias: bool,
 ) -> tuple[Tensor, ...]:
     # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
     gates, unpool, pool = (t if t is None else t.contiguous() for t in (gates, unpool, pool))
     c = _shape(x, weight, unpool, size)
-    results = _allocate_backward(grad, x, weight, gates, wants_x, wants_bias)
+    results = _allocate_backward(grad, x, weight, gates, wants_weight, wants_x, wants_bias)
     grad_x, grad_weight, grad_bias, gated = results
     grad, x, weight = as_channels_last(grad), as_channels_last(x), weight.contiguous()
     if gates is not None or wants_bias:
         launch.gate_and_sum(grad, gates, gated, grad_bias)
         grad = grad if gates is None else gated
     if unpool is not None:
-        wanted = grad_x if wants_x else None
-        launch.sparse_conv_backward(c, x, unpool, weight, grad, wanted, grad_weight, rectified)
+        wanted = grad_x if wants_x else None, grad_weight if wants_weight else None
+        launch.sparse_conv_backward(c, x, unpool, weight, grad, *wanted, rectified)
     elif pool is not None:
-        launch.sparse_conv_backward(c.reversed(), grad, pool, weight, x, None, grad_weight, False)
+        if wants_weight:
+            launch.sparse_conv_backward(
+                c.reversed(), grad, pool, weight, x, None, grad_weight, False
+            )
         if wants_x:
             launch.sparse_conv(c.reversed(), grad, pool, weight, launch.Finish(grad_x))
     else:
-        launch.dense_filter_grad(c, x, grad, grad_weight)
+        if wants_weight:
+            launch.dense_filter_grad(c, x, grad, grad_weight)
         if wants_x:
             launch.dense_conv(c.reversed(), grad, weight, launch.Finish(grad_x))
     return results
 
 
 def forward_multiplies(
-    x: Tensor, weight: Tensor, _b: Any, _s: Any, unpool: Tensor | None, size: list[int], *_: Any
+    x: Tensor, weight: Tensor, _b: Any, _s: Any, unpool: Tensor | None, size: list[int], *rest: Any
 ) -> int:
     """How many the kernels really do for these arguments of the forward op."""
     c = _shape(x, weight, unpool, size)
     if unpool is None:
-        return launch.dense_multiplies(c, launch.dense_method(c))
+        return launch.dense_multiplies(c, launch.dense_method(c, rest[-1], rest[-2]))
     return launch.sparse_multiplies(c, x)
 
 
@@ -237,29 +256,31 @@ def backward_multiplies(
     pool: Tensor | None,
     size: list[int],
     rectified: bool,
+    wants_weight: bool,
     wants_x: bool,
     _: bool,
 ) -> int:
-    c = _shape(x, weight, unpool, size)
+    c, wanted = _shape(x, weight, unpool, size), wants_weight + wants_x
     if unpool is not None:
-        return (1 + wants_x) * launch.sparse_multiplies(c, x, rectified or not wants_x)
+        return wanted * launch.sparse_multiplies(c, x, rectified or not wants_x)
     if pool is not None:
-        return (1 + wants_x) * launch.sparse_multiplies(c.reversed(), _gated(grad, gates))
+        return wanted * launch.sparse_multiplies(c.reversed(), _gated(grad, gates))
     for_x = launch.dense_multiplies(c, launch.dense_method(c.reversed()))
-    return launch.dense_multiplies(c, launch.filter_grad_method(c)) + wants_x * for_x
+    for_weight = launch.dense_multiplies(c, launch.filter_grad_method(c))
+    return wants_weight * for_weight + wants_x * for_x
 
 
 _forward = define(
     "_conv(Tensor x, Tensor weight, Tensor? bias, Tensor? skip, Tensor? unpool, SymInt[] size, "
-    "bool relu, bool pool) -> (Tensor, Tensor)",
+    "bool relu, bool pool, bool ties) -> (Tensor, Tensor)",
     _run_forward,
     _allocate_forward,
 )
 _mark_gates = define("_gates(Tensor out) -> Tensor", _run_gates, _allocate_gates)
 _backward = define(
     "_conv_backward(Tensor grad, Tensor x, Tensor weight, Tensor? gates, Tensor? unpool, "
-    "Tensor? pool, SymInt[] size, bool rectified, bool wants_x, bool wants_bias) "
-    "-> (Tensor, Tensor, Tensor, Tensor)",
+    "Tensor? pool, SymInt[] size, bool rectified, bool wants_weight, bool wants_x, "
+    "bool wants_bias) -> (Tensor, Tensor, Tensor, Tensor)",
     _run_backward,
     _allocate_backward,
 )

@@ -20,6 +20,16 @@ _library = torch.library.Library("segtool", "DEF")
 
 
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """An op with no gradient of its own. Plain eager calls go around the dispatcher."""
+    op = _register(schema, run, fake)
+
+    def call(x: Tensor, *rest: Any) -> Any:
+        return (op if torch.compiler.is_compiling() or _is_traced(x) else run)(x, *rest)
+
+    return call
+
+
+def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Make `torch.ops.segtool.NAME`. `fake` allocates what `run` returns, and computes nothing."""
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -40,7 +50,7 @@ def define_differentiable(
     Plain eager calls go around the dispatcher. Its Python layers, run from caches that a large
     tensor has just flushed, add a third to the time of a 16 MB pooling.
     """
-    name, op = schema.partition("(")[0], define(schema, run, fake)
+    name, op = schema.partition("(")[0], _register(schema, run, fake)
     torch.library.register_autograd(op, backward, setup_context=remember, lib=_library)
 
     def forward(ctx: Any, *arguments: Any) -> Any:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from segtool import ops
+from segtool.ops.cpu.conv import Conv, dense_method
 
 CHANNELS = st.sampled_from([1, 3, 4, 5, 16, 23, 32, 70])
-SIZES = st.sampled_from([(1, 1), (1, 6), (2, 3), (7, 5), (16, 16), (19, 34), (3, 131), (67, 9)])
+SIZES = st.sampled_from([(1, 1), (1, 6), (2, 3), (7, 5), (16, 16), (19, 34), (3, 261), (67, 9)])
 
 
 @st.composite
@@ -26,6 +27,7 @@ def cases(draw):
 
 
 def assert_matches(ours, stock, *inputs):
+    """The result exactly. Gradients may take the larger Winograd tiles, which round."""
     results = []
     for function, dtype in (ours, torch.float32), (stock, torch.float64):
         leaves = [None if t is None else t.detach().to(dtype).requires_grad_() for t in inputs]
@@ -33,7 +35,11 @@ def assert_matches(ours, stock, *inputs):
         seed = (torch.arange(out.numel()) * 3 % 5 - 2).view(out.shape).to(dtype)
         grads = torch.autograd.grad(out, [t for t in leaves if t is not None], seed)
         results.append([t.double() for t in (out, *grads)])
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    assert torch.equal(results[0][0], results[1][0])
+    for found, exact in zip(*results, strict=True):
+        torch.testing.assert_close(
+            found, exact, rtol=0, atol=0.01 + 1e-5 * exact.abs().max().item()
+        )
 
 
 def stock_conv(x, weight, bias, relu, skip=None):
@@ -45,6 +51,33 @@ def stock_conv(x, weight, bias, relu, skip=None):
 @given(case=cases(), relu=st.booleans())
 def test_conv(instruction_set, case, relu):
     assert_matches(lambda *t: ops.conv2d(*t, relu), lambda *t: stock_conv(*t, relu), *case)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize(("inputs", "outputs"), [(5, 7), (23, 70), (32, 16), (130, 100)])
+def test_the_larger_tiles_only_round(instruction_set, threads, inputs, outputs):
+    torch.set_num_threads(threads)
+    x = torch.randn(2, inputs, 37, 42, requires_grad=True)
+    weight, bias = torch.randn(outputs, inputs, 3, 3, requires_grad=True), torch.randn(outputs)
+    assert dense_method(Conv(2, 37, 42, inputs, outputs, 3)) == "winograd4"
+    out = ops.conv2d(x, weight, bias, ties=False)
+    exact, seed = (
+        stock_conv(x.double(), weight.double(), bias.double(), False),
+        torch.randn_like(out),
+    )
+    ours, theirs = ([y, *torch.autograd.grad(y, [x, weight], seed.to(y))] for y in (out, exact))
+    for found, wanted in zip(ours, theirs, strict=True):
+        assert (found - wanted).abs().max() < 1e-5 * wanted.abs().max()
+
+
+def test_a_frozen_filter_changes_no_other_gradient():
+    x, weight = torch.randn(1, 8, 6, 6, requires_grad=True), torch.randn(8, 8, 3, 3)
+
+    def gradient(weight):
+        out = ops.unpool_conv2d(*ops.conv_pool2d(ops.conv2d(x, weight), weight), weight)
+        return torch.autograd.grad(out.sum(), x)
+
+    torch.testing.assert_close(gradient(weight), gradient(weight.clone().requires_grad_()))
 
 
 @given(case=cases(), relu=st.booleans())

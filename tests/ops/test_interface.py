@@ -73,15 +73,28 @@ def test_opcheck(channels_last):
 def test_opcheck_of_the_fused_ops():
     inner, size = torch.ops.segtool, [7, 6]
     x, weight, bias = torch.randn(2, 5, *size), torch.randn(5, 5, 3, 3), torch.randn(5)
-    small, packed = inner._conv(x, weight, bias, None, None, size, True, True)
+    small, packed = inner._conv(x, weight, bias, None, None, size, True, True, True)
     gates, big_gates, stats = inner._gates(small), inner._gates(x.relu()), torch.rand(4, 5)
     for name, *arguments in [
-        ("_conv", x, weight, bias, None, None, size, True, True),
-        ("_conv", small, weight, None, x, packed, size, False, False),
+        ("_conv", x, weight, bias, None, None, size, True, True, True),
+        ("_conv", small, weight, None, x, packed, size, False, False, False),
         ("_gates", small),
-        ("_conv_backward", small, x, weight, gates, None, packed, size, False, True, True),
-        ("_conv_backward", x, small, weight, big_gates, packed, None, size, True, True, False),
-        ("_conv_backward", x, x, weight, None, None, None, size, False, False, False),
+        ("_conv_backward", small, x, weight, gates, None, packed, size, False, True, True, True),
+        (
+            "_conv_backward",
+            x,
+            small,
+            weight,
+            big_gates,
+            packed,
+            None,
+            size,
+            True,
+            False,
+            True,
+            False,
+        ),
+        ("_conv_backward", x, x, weight, None, None, None, size, False, True, False, False),
         ("_moments", x),
         ("_finish", x, bias, bias, True, True),
         ("_finish", x, None, None, False, False),

@@ -16,7 +16,7 @@ from segtool.ops.cpu.native import address, image, kernels
 from segtool.ops.cpu.pooling import gather, scatter
 from segtool.ops.geometry import as_channels_last, halving
 
-Method = Literal["direct", "few_outputs", "winograd", "library"]
+Method = Literal["direct", "few_outputs", "winograd", "winograd4", "library"]
 FEW = 4
 
 
@@ -59,27 +59,32 @@ class Finish(NamedTuple):
         return *before, int(self.relu), self.out.data_ptr(), address(self.switches)
 
 
-def dense_method(c: Conv) -> Method:
-    """The rule behind these three functions is measured by benchmarks/conv_methods.py."""
+def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
+    """The rule behind these three functions is measured by benchmarks/conv_methods.py.
+
+    With `ties`, equal patches must give equal results, as a switch depends on them.
+    """
     if c.kernel > 7:
         return "library"
     if c.inputs <= FEW:
         return "direct"
-    if c.outputs <= FEW:
+    if c.kernel == 3 and (c.outputs > FEW or pool):
+        # Transforming the filter takes enough tiles to pay for, and their overhang is wasted.
+        tiles = c.batch * -(-c.height // 4) * -(-c.width // 4)
+        large = tiles >= 24 * torch.get_num_threads() and 12 * tiles <= c.pixels
+        return "winograd4" if large and not ties else "winograd"
+    if c.outputs <= FEW and not pool:
         return "few_outputs"
-    if c.kernel == 1 or c.outputs < 24:  # Outputs go two vectors at a time.
-        return "library"
-    if c.kernel == 3:
-        return "winograd"
-    return "direct" if c.kernel == 7 and c.inputs <= 64 and c.width >= 48 else "library"
+    wide = c.outputs >= 24 and c.inputs <= 64 and c.width >= 48
+    return "direct" if c.kernel == 7 and wide else "library"
 
 
 def filter_grad_method(c: Conv) -> Method:
     method = dense_method(c)
     if method == "direct" and c.inputs > FEW:
         return "library"
-    # Each thread sums a whole filter of its own, which takes enough pixels to pay for.
-    if method == "winograd" and 2048 * c.pixels < c.inputs * c.outputs * torch.get_num_threads():
+    # Transforming a whole filter's sums takes enough pixels to pay for.
+    if method == "winograd" and 1024 * c.pixels < c.inputs * c.outputs:
         return "library"
     return method
 
@@ -89,20 +94,21 @@ def is_sparse(c: Conv) -> bool:
 
 
 def dense_multiplies(c: Conv, method: Method) -> int:
-    return c.pixels * c.inputs * c.outputs * (4 if method == "winograd" else c.kernel**2)
+    per_16_pixels = {"winograd": 64, "winograd4": 36}.get(method, 16 * c.kernel**2)
+    return c.pixels * c.inputs * c.outputs * per_16_pixels // 16
 
 
 def sparse_multiplies(c: Conv, values: Tensor, skips_zeros: bool = True) -> int:
     if not is_sparse(c):
         return dense_multiplies(c, dense_method(c))
+    skips_zeros &= c.kernel > 3 or c.outputs > FEW
     count = int(values.count_nonzero()) if skips_zeros else values.numel()
     return count * c.outputs * c.kernel**2
 
 
-def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish) -> None:
-    method = dense_method(c)
-    pooling = finish.switches is not None
-    if method != "library" and not (pooling and method == "few_outputs"):
+def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = False) -> None:
+    method = dense_method(c, ties, finish.switches is not None)
+    if method != "library":
         kernel = getattr(kernels(), f"{method}_conv")
         kernel(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan)
         return
@@ -139,7 +145,7 @@ def sparse_conv_backward(
     weight: Tensor,
     grad: Tensor,
     grad_values: Tensor | None,
-    grad_weight: Tensor,
+    grad_weight: Tensor | None,
     rectified: bool,
 ) -> None:
     if is_sparse(c):
@@ -147,7 +153,8 @@ def sparse_conv_backward(
         kernels().sparse_conv_backward(c.plan, *tensors, rectified)
         return
     big = _unpooled(c, values, switches)
-    dense_filter_grad(c, big, grad, grad_weight)
+    if grad_weight is not None:
+        dense_filter_grad(c, big, grad, grad_weight)
     if grad_values is not None:
         dense_conv(c.reversed(), grad, weight, Finish(big))
         gather(halving(c.height, c.width), big, grad_values, switches, False)

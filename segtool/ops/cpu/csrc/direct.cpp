@@ -86,7 +86,7 @@ void convolve(const Conv c, const float* x, Address filter, const Finish finish)
                 });
               });
             }
-          unroll<span / 2 * kVectors>([&](auto j) __attribute__((always_inline)) {
+          unroll<span / 2 * kVectors>([&](auto j) SEGTOOL_LAMBDA {
             constexpr int i = j / kVectors * 2, v = j % kVectors;
             if (column + i >= t.columns || first + v * kLanes >= c.outputs) return;
             const Floats four[4] = {acc[i][v], acc[i + 1][v], acc[span + i][v],
@@ -103,8 +103,9 @@ template <int K>
 void correlate(const Conv c, const float* x, const float* grad, Address grad_filter) {
   constexpr int rows = K == 3 && kRegisters == 32 ? 3 : 1;  // Of the filter, at a time.
   const Index per_block = c.inputs * K * K * kVectors;
-  const PartialSums<Floats> sums(ceil_div(c.outputs, kBlock) * per_block, c.threads);
-  const Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
+  const PartialSums<Floats> sums(ceil_div(c.outputs, kBlock) * per_block, c.threads, c.threads);
+  Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
+  while (tiles.count() < 4 * c.threads && tiles.rows > 4) tiles.rows /= 2;
   const Scratch<typename Planes<K>::Plane> room(c.inputs, c.threads);
   split_among(c.threads, tiles.count(), [&](int thread, Index begin, Index end) {
     const Planes<K> planes{room.of(thread)};

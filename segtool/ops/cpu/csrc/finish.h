@@ -18,9 +18,13 @@ class Finisher {
 
   // Stores channels from `c` on of one pixel, counted through the batch. `v` includes the bias.
   SEGTOOL_INLINE void put(Index pixel, Index c, Floats v) const {
-    const Index at = pixel * channels_ + c;
-    if (f_.skip) v += load_first((const float*)f_.skip + at, channels_ - c);
-    store_first((float*)f_.out + at, activate(v), channels_ - c);
+    put_run(pixel * channels_ + c, v, channels_ - c);
+  }
+
+  // The same for up to `count` values in the order of memory, whichever pixels they belong to.
+  SEGTOOL_INLINE void put_run(Index at, Floats v, Index count) const {
+    if (f_.skip) v += load_first((const float*)f_.skip + at, count);
+    store_first((float*)f_.out + at, activate(v), count);
   }
 
   // Asks for the line that `put` will write, so that it arrives while the sums are being made.
@@ -52,7 +56,7 @@ class Finisher {
     // Once the first is rectified, no negative value can win, so the others need not be.
     Floats best = activate(v[0]);
     Ints chosen{};
-    unroll<3>([&](auto j) __attribute__((always_inline)) {
+    unroll<3>([&](auto j) SEGTOOL_LAMBDA {
       constexpr int i = j + 1;
       if (!real[i]) return;
       const auto wins = (v[i] > best) | (v[i] != v[i]);

@@ -49,9 +49,14 @@ struct Image {
 void sparse_conv(Conv c, Address values, Address switches, Address filter, Finish finish);
 void sparse_conv_backward(Conv c, Address values, Address switches, Address filter, Address grad,
                           Address grad_values, Address grad_filter, bool rectified);
+void few_outputs_sparse(Conv c, Address values, Address switches, Address filter, Finish finish);
+void few_outputs_backward(Conv c, Address values, Address switches, Address filter, Address grad,
+                          Address grad_values, Address grad_filter);
 
 void winograd_conv(Conv c, Address x, Address filter, Finish finish);
 void winograd_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
+void winograd4_conv(Conv c, Address x, Address filter, Finish finish);
+void winograd4_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
 void direct_conv(Conv c, Address x, Address filter, Finish finish);
 void direct_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
 void few_outputs_conv(Conv c, Address x, Address filter, Finish finish);

@@ -54,6 +54,8 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(sparse_conv_backward);
   SEGTOOL_BIND(winograd_conv);
   SEGTOOL_BIND(winograd_filter_grad);
+  SEGTOOL_BIND(winograd4_conv);
+  SEGTOOL_BIND(winograd4_filter_grad);
   SEGTOOL_BIND(direct_conv);
   SEGTOOL_BIND(direct_filter_grad);
   SEGTOOL_BIND(few_outputs_conv);

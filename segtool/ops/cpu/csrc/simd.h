@@ -17,6 +17,7 @@
 
 // Left to itself, GCC stops inlining part-way through a large kernel.
 #define SEGTOOL_INLINE [[gnu::always_inline]] inline
+#define SEGTOOL_LAMBDA __attribute__((always_inline))
 
 namespace segtool {
 
@@ -52,7 +53,7 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 // Calls f(0) ... f(N - 1) with constants, so that arrays indexed by them stay in registers.
 template <int N, class F>
 SEGTOOL_INLINE void unroll(F&& f) {
-  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  [&]<int... I>(std::integer_sequence<int, I...>) SEGTOOL_LAMBDA {
     (f(std::integral_constant<int, I>{}), ...);
   }(std::make_integer_sequence<int, N>{});
 }
@@ -242,6 +243,18 @@ SEGTOOL_INLINE Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
     sums += __builtin_shufflevector(all, all, at, at + 1, at + 2, at + 3);
   });
   return sums;
+}
+
+// four[code] for each lane's code.
+SEGTOOL_INLINE Floats pick_of_four(const float* four, Ints codes) {
+#if defined(__AVX512F__)
+  const __m512 all = _mm512_maskz_broadcast_f32x4(-1, _mm_loadu_ps(four));
+  return _mm512_maskz_permutevar_ps(-1, all, (__m512i)codes);
+#elif defined(__AVX2__)
+  return _mm256_permutevar_ps(_mm256_broadcast_ps((const __m128*)four), (__m256i)codes);
+#else
+  return Floats{four[codes[0]], four[codes[1]], four[codes[2]], four[codes[3]]};
+#endif
 }
 
 // One bit per lane, set where a equals b.

@@ -33,7 +33,7 @@ struct Product {
       });
     }
     const Product p = *this;
-    unroll<Rows * Vectors>([&](auto i) __attribute__((always_inline)) {
+    unroll<Rows * Vectors>([&](auto i) SEGTOOL_LAMBDA {
       float* to = p.out + (row + i / Vectors) * p.columns + column + i % Vectors * kLanes;
       const Index count = Whole ? kLanes : p.columns - column;
       const Floats sum = acc[i / Vectors][i % Vectors];

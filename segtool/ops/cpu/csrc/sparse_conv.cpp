@@ -42,8 +42,12 @@ class WideScatter {
     pack(Filter<K>(c_, filter, true));
     Tiles tiles{c_.batch, c_.height, c_.width, tile_rows, tile_columns};
     while (tiles.count() < 3 * c_.threads && tiles.rows > 16) tiles.rows /= 2;
-    share_among(c_.threads, tiles.count(),
-                [&](int thread, Index i) { convolve(thread, tiles[i]); });
+    // Where tiles are still too few, threads share one's outputs.
+    const Index parts = std::min(blocks_, ceil_div(c_.threads, tiles.count()));
+    share_among(c_.threads, tiles.count() * parts, [&](int thread, Index i) {
+      const Index part = i % parts;
+      convolve(thread, tiles[i / parts], blocks_ * part / parts, blocks_ * (part + 1) / parts);
+    });
   }
 
  private:
@@ -92,7 +96,7 @@ class WideScatter {
   [[gnu::noinline]] static void slide(const uint64_t* masks, const float* values, Index channels,
                                       Index begin, Index end, const Floats* weights, Floats* sums) {
     Floats acc[patch_rows][K][vectors] = {};
-    const auto each = [](auto f) __attribute__((always_inline)) {
+    const auto each = [](auto f) SEGTOOL_LAMBDA {
       unroll<patch_rows>([&](auto r) { unroll<vectors>([&](auto v) { f(r, v); }); });
     };
     for (Index x = begin; x < end; ++x, sums += vectors) {
@@ -116,7 +120,7 @@ class WideScatter {
     });
   }
 
-  void convolve(int thread, const Tile& t) const {
+  void convolve(int thread, const Tile& t, Index first_block, Index end_block) const {
     const Index top = std::max<Index>(t.y - pad, 0), left = std::max<Index>(t.x - pad, 0);
     const Index bottom = std::min(t.y + t.rows + pad, c_.height);
     const Index right = std::min(t.x + t.columns + pad, c_.width);
@@ -125,7 +129,7 @@ class WideScatter {
     const auto sum_at = [&](Index y, Index x) {
       return sums_.of(thread) + (y - t.y + margin) * pitch + (x - t.x + margin) * vectors;
     };
-    for (Index b = 0; b < blocks_; ++b) {
+    for (Index b = first_block; b < end_block; ++b) {
       for (Index y = top - pad; y < bottom + pad; ++y)
         std::fill(sum_at(y, left - pad), sum_at(y, right + pad), Floats{});
       for (Index g = 0; g < groups_; ++g)
@@ -162,72 +166,12 @@ class WideScatter {
   Scratch<uint64_t> masks_;
 };
 
-// With few outputs and a 3x3 filter, a window's whole 4x4 patch fits a few registers. A table holds
-// each channel's filter at each of the four places in that patch, so there is nothing to branch on.
-void few_outputs_scatter(const Conv& c, const Pooled in, Address filter, const Finish& finish) {
-  constexpr int row_vectors = 4 * kFew / kLanes, patch = 4 * row_vectors;
-  constexpr int chains = std::max(1, 8 / patch), tile = 64, pitch = (tile + 8) * kFew;
-  const Scratch<Floats> table(c.inputs * 4 * patch);
-  std::fill_n(table.of(), c.inputs * 4 * patch, Floats{});
-  for (Index input = 0; input < c.inputs; ++input) {
-    Floats taps[9];
-    Filter<3>(c, filter, true).read(0, input, taps);
-    for (int code = 0; code < 4; ++code)
-      for (int tap = 0; tap < 9; ++tap) {
-        const int pixel = (code / 2 + tap / 3) * 4 + code % 2 + tap % 3;
-        store_part((float*)(table.of() + (input * 4 + code) * patch) + pixel * kFew, taps[tap],
-                   kFew);
-      }
-  }
-  const Scratch<float> sums((tile + 8) * pitch, c.threads);
-  const Tiles tiles{c.batch, c.height, c.width, tile, tile};
-  share_among(c.threads, tiles.count(), [&](int thread, Index task) {
-    const Tile t = tiles[task];
-    const auto sum_at = [&](Index y, Index x) {
-      return sums.of(thread) + (y - t.y + 3) * pitch + (x - t.x + 3) * kFew;
-    };
-    std::fill_n(sums.of(thread), (t.rows + 8) * pitch, 0.f);
-    const Index bottom = std::min(in.height, (t.y + t.rows) / 2 + 1);
-    const Index right = std::min(in.width, (t.x + t.columns) / 2 + 1);
-    for (Index y = std::max<Index>(t.y / 2 - 1, 0); y < bottom; ++y)
-      for (Index x = std::max<Index>(t.x / 2 - 1, 0); x < right; ++x) {
-        const Index window = in.window(t.n, y, x);
-        const float* values = in.values + window * in.channels;
-        const uint8_t* line = in.line(window);
-        Floats acc[chains][patch] = {};
-        const auto add = [&](auto chain, Index channel, unsigned code) {
-          const Floats* w = opaque(table.of() + (channel * 4 + code) * patch);
-          unroll<patch>([&](auto i) { acc[chain][i] += values[channel] * w[i]; });
-        };
-        Index channel = 0;
-        for (; channel + 4 <= in.channels; channel += 4) {
-          const unsigned codes = line[channel >> 2];
-          unroll<4>([&](auto i) {
-            add(std::integral_constant<int, i % chains>{}, channel + i, codes >> 2 * i & 3);
-          });
-        }
-        for (; channel < in.channels; ++channel)
-          add(std::integral_constant<int, 0>{}, channel, line[channel >> 2] >> channel % 4 * 2 & 3);
-        unroll<patch>([&](auto i) {
-          float* p = sum_at(2 * y - 1 + i / row_vectors, 2 * x - 1) + i % row_vectors * kLanes;
-          Floats sum = load(p);
-          unroll<chains>([&](auto chain) { sum += acc[chain][i]; });
-          store(p, sum);
-        });
-      }
-    const Finisher finisher(finish, c);
-    const Floats bias = finisher.bias(0);
-    for (Index y = t.y; y < t.y + t.rows; ++y)
-      for (Index x = t.x; x < t.x + t.columns; ++x)
-        finisher.put((t.n * c.height + y) * c.width + x, 0, load(sum_at(y, x)) + bias);
-  });
-}
-
 }  // namespace
 
 void sparse_conv(Conv c, Address values, Address switches, Address filter, Finish finish) {
+  if (c.kernel == 3 && c.outputs <= kFew)
+    return few_outputs_sparse(c, values, switches, filter, finish);
   const Pooled in(values, switches, c.height, c.width, c.inputs);
-  if (c.kernel == 3 && c.outputs <= kFew) return few_outputs_scatter(c, in, filter, finish);
   with_kernel<3, 5, 7>(c.kernel, [&](auto k) { WideScatter<k>(c, in, finish).run(filter); });
 }
 

@@ -14,7 +14,7 @@ template <int K, int Block>
 class SparseBackward {
   static constexpr int pad = K / 2, side = 8, windows = side * side, reach = 2 * side + 2 * pad;
   static constexpr int pitch = reach * Block;
-  static constexpr int row_vectors = ceil_div(K * Block, kLanes), patch = K * row_vectors;
+  static constexpr int row_vectors = K * Block / kLanes, patch = K * row_vectors;
   static constexpr int together = 8;  // Dot products in flight, to cover the latency of FMA.
   static constexpr int room = windows + 16;
 
@@ -34,31 +34,38 @@ class SparseBackward {
         blocks_(ceil_div(c.outputs, Block)),
         size_(blocks_ * c.inputs * patch),
         weights_(grad_values ? size_ : 0),
-        tile_(reach * pitch + kLanes, c.threads),
+        tile_(reach * pitch, c.threads),
         lists_(round_up(c.inputs, kLanes), c.threads),
         counts_(round_up(c.inputs, kLanes), c.threads) {}
 
   void run(Address filter, Address grad_filter) {
     if (grad_values_) pack(Filter<K>(c_, filter, true));
-    const PartialSums<Floats> sums(grad_filter ? size_ : 0, c_.threads);
+    // Each team has sums of its own. Where tiles are too few to repay those, a team's threads share
+    // the input channels.
     const Tiles tiles{c_.batch, in_.height, in_.width, side, side};
-    split_among(c_.threads, tiles.count(), [&](int thread, Index begin, Index end) {
+    const Index vectors = ceil_div(c_.inputs, kLanes);
+    const Index parts = std::min({vectors, c_.threads, ceil_div(2 * c_.threads, tiles.count())});
+    const Index teams = std::min(c_.threads / parts, tiles.count());
+    const PartialSums<Floats> sums(grad_filter ? size_ : 0, teams, c_.threads);
+    share_among(c_.threads, teams * parts, [&](int thread, Index task) {
+      const Index team = task / parts, part = task % parts, begin = vectors * part / parts * kLanes;
+      const Index end = std::min(vectors * (part + 1) / parts * kLanes, c_.inputs);
       List* lists = lists_.of(thread);
       int* counts = counts_.of(thread);
       float* tile = tile_.of(thread);
-      std::fill_n(tile, reach * pitch + kLanes, 0.f);
-      for (Index i = begin; i < end; ++i) {
+      std::fill_n(tile, reach * pitch, 0.f);
+      for (Index i = tiles.count() * team / teams; i < tiles.count() * (team + 1) / teams; ++i) {
         const Tile t = tiles[i];
-        fill_lists(t, lists, counts);
+        fill_lists(t, begin, end, lists, counts);
         for (Index b = 0; b < blocks_; ++b) {
           fill_tile(t, b * Block, tile);
-          for (Index c = 0; c < c_.inputs; ++c) {
+          for (Index c = begin; c < end; ++c) {
             const Index at = (b * c_.inputs + c) * patch;
             if (grad_values_) dot_patches(lists[c], counts[c], tile, weights_.of() + at, b == 0);
-            if (grad_filter) add_patches(lists[c], counts[c], tile, sums.of(thread) + at);
+            if (grad_filter) add_patches(lists[c], counts[c], tile, sums.of(team) + at);
           }
         }
-        if (grad_values_) write_grads(t, lists, counts);
+        if (grad_values_) write_grads(t, begin, end, lists, counts);
       }
     });
     if (grad_filter) unpack(sums.total(), Filter<K>(c_, grad_filter, true));
@@ -80,27 +87,24 @@ class SparseBackward {
   }
 
   void pack(const Filter<K>& filter) {
-    if constexpr (Block < kLanes) std::fill_n(weights_.of(), size_, Floats{});
     for_each_weight([&](Index output, Index input, auto place) {
       Floats taps[K * K];
       filter.read(output, input, taps);
-      for (int tap = 0; tap < K * K; ++tap)
-        store_first((float*)weights_.of() + place(tap), taps[tap], Block);
+      for (int tap = 0; tap < K * K; ++tap) store((float*)weights_.of() + place(tap), taps[tap]);
     });
   }
 
   void unpack(const Floats* sums, const Filter<K>& filter) const {
     for_each_weight([&](Index output, Index input, auto place) {
       Floats taps[K * K];
-      for (int tap = 0; tap < K * K; ++tap)
-        taps[tap] = load_first((const float*)sums + place(tap), Block);
+      for (int tap = 0; tap < K * K; ++tap) taps[tap] = load((const float*)sums + place(tap));
       filter.write(output, input, taps);
     });
   }
 
-  void fill_lists(const Tile& t, List* lists, int* counts) const {
+  void fill_lists(const Tile& t, Index begin, Index end, List* lists, int* counts) const {
     const Pooled in = in_;
-    for (Index c = 0; c < in.channels; c += kLanes) {
+    for (Index c = begin; c < end; c += kLanes) {
       std::fill_n(counts + c, kLanes, 0);
       for (int first = 0; first < t.rows * side; first += kLanes) {
         Floats values[kLanes], tags[kLanes];
@@ -137,13 +141,8 @@ class SparseBackward {
         const bool real = y >= 0 && y < height && x >= 0 && x < width;
         const float* from = grad_ + ((t.n * height + y) * width + x) * outputs + first;
         float* to = tile + row * pitch + column * Block;
-        using Part = Vec<float, std::min(Block, kLanes)>;
-        for (int lane = 0; lane < Block; lane += kLanes) {
-          const Index left = outputs - first - lane;
-          if (!real) store(to + lane, Part{});
-          else if (left >= kCount<Part>) store(to + lane, load<Part>(from + lane));
-          else store(to + lane, load_part<Part>(from + lane, 0, left));
-        }
+        for (int lane = 0; lane < Block; lane += kLanes)
+          store(to + lane, real ? load_first(from + lane, outputs - first - lane) : Floats{});
       }
   }
 
@@ -186,14 +185,17 @@ class SparseBackward {
     });
   }
 
-  void write_grads(const Tile& t, const List* lists, const int* counts) const {
+  void write_grads(const Tile& t, Index begin, Index end, const List* lists,
+                   const int* counts) const {
     float* pixels[windows];
     for (Index y = 0; y < t.rows; ++y) {
       float* row = grad_values_ + in_.window(t.n, t.y + y, t.x) * in_.channels;
-      std::fill_n(row, t.columns * in_.channels, 0.f);
-      for (Index x = 0; x < t.columns; ++x) pixels[y * side + x] = row + x * in_.channels;
+      for (Index x = 0; x < t.columns; ++x, row += in_.channels) {
+        for (Index c = begin; c < end; c += kLanes) store_first(row + c, Floats{}, end - c);
+        pixels[y * side + x] = row;
+      }
     }
-    for (Index c = 0; c < in_.channels; ++c)
+    for (Index c = begin; c < end; ++c)
       for (int e = 0; e < counts[c]; ++e) pixels[lists[c].tags[e] >> 16][c] = lists[c].grads[e];
   }
 
@@ -213,13 +215,15 @@ class SparseBackward {
 
 void sparse_conv_backward(Conv c, Address values, Address switches, Address filter, Address grad,
                           Address grad_values, Address grad_filter, bool rectified) {
+  if (c.kernel == 3 && c.outputs <= kFew)
+    return few_outputs_backward(c, values, switches, filter, grad, grad_values, grad_filter);
   const Pooled in(values, switches, c.height, c.width, c.inputs);
   const auto run = [&]<int K, int Block>() {
     SparseBackward<K, Block>(c, in, (const float*)grad, (float*)grad_values, rectified)
         .run(filter, grad_filter);
   };
-  if (c.kernel == 3 && c.outputs <= kFew) return run.operator()<3, kFew>();
-  with_kernel<3, 5, 7>(c.kernel, [&](auto k) { run.operator()<k, (k == 3 ? 2 : 1) * kLanes>(); });
+  if (c.kernel == 3 && c.outputs > kLanes) return run.operator()<3, 2 * kLanes>();
+  with_kernel<3, 5, 7>(c.kernel, [&](auto k) { run.operator()<k, kLanes>(); });
 }
 
 }  // namespace segtool

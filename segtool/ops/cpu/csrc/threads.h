@@ -11,6 +11,11 @@
 
 namespace segtool {
 
+// No more threads than a light pass over that many floats repays the waking of.
+inline int threads_for(int threads, Index floats) {
+  return std::clamp<Index>(floats / 4096, 1, threads);
+}
+
 // Calls f(thread, begin, end) once per thread, on equal runs of [0, count).
 template <class F>
 void split_among(int threads, Index count, const F& f) {
@@ -47,26 +52,36 @@ class Scratch {
   E* data_;
 };
 
-// A zeroed accumulator per thread, added up in thread order.
+// Zeroed accumulators, one for each of `parts` of the work, that are added up in order.
 template <class E>
 class PartialSums : public Scratch<E> {
  public:
-  PartialSums(Index count, int threads)
-      : Scratch<E>(count, threads), count_(count), threads_(threads) {
-    for (int thread = 0; thread < threads; ++thread) std::fill_n(this->of(thread), count, E{});
+  PartialSums(Index count, int parts, int threads)
+      : Scratch<E>(count, parts),
+        count_(count),
+        parts_(parts),
+        threads_(threads_for(threads, count * parts * sizeof(E) / sizeof(float))) {
+    split_among(threads_, count * parts, [&](int, Index begin, Index end) {
+      for (Index stop; begin < end; begin = stop) {
+        stop = std::min(end, round_up(begin + 1, count));
+        std::fill_n(this->of(begin / count) + begin % count, stop - begin, E{});
+      }
+    });
   }
   const E* total() const {
     E* sum = this->of(0);
-    for (int thread = 1; thread < threads_; ++thread) {
-      const E* part = this->of(thread);
-      for (Index i = 0; i < count_; ++i) sum[i] += part[i];
-    }
+    split_among(parts_ > 1 ? threads_ : 1, count_, [&](int, Index begin, Index end) {
+      for (int part = 1; part < parts_; ++part) {
+        const E* more = this->of(part);
+        for (Index i = begin; i < end; ++i) sum[i] += more[i];
+      }
+    });
     return sum;
   }
 
  private:
   Index count_;
-  int threads_;
+  int parts_, threads_;
 };
 
 }  // namespace segtool
