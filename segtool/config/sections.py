@@ -3,12 +3,13 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from segtool.config.blocks import BlockSpec, plan_blocks
 from segtool.config.masks import MasksConfig
 from segtool.config.section import Section
 from segtool.config.signals import InputSignal, OutputSignal
+from segtool.errors import SegtoolError
 
 MOST_PARAMETERS, MOST_CHANNELS = 250_000_000, 64
 
@@ -176,6 +177,7 @@ class TrainConfig(Section):
     batch: Annotated[int, Field(ge=1, le=4096)] = 8
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
+    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
     validation: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
     input_bits: Bits | None = None
@@ -216,7 +218,11 @@ class Config(Section):
     def changed(self, section: str, **values: object) -> "Config":
         """It still tells the keys that were given from those that took their default."""
         data = self.model_dump(exclude_unset=True)
-        return Config.model_validate(data | {section: data.get(section, {}) | values})
+        try:
+            return Config.model_validate(data | {section: data.get(section, {}) | values})
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise SegtoolError(f"the config does not suit these files: {reason}") from error
 
     def gives(self, section: str, key: str) -> bool:
         return key in getattr(self, section).model_fields_set

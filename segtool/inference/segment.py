@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from segtool.config.masks import MasksConfig
+from segtool.files import destination
 from segtool.images import mask_write
 from segtool.images.levels import overall
 from segtool.images.picture import Picture, stored_as
@@ -66,7 +67,8 @@ def segment(segmenter: Segmenter, job: Job) -> Segmented:
                 np.save(later, found.probabilities)
             yield mask_write.as_mask(found.labels, config, alpha)
 
-    with tempfile.TemporaryFile() as later:
+    (folder := destination(job.output).parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as later:
         series = [mask_write.mask_series(s, config, alpha) for s in file.series]
         write_image(job.output, series, masks(later), paletted=config.form == "palette")
         if chances:

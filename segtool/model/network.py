@@ -50,11 +50,10 @@ class Network(nn.Module):
         self.encoder, self.decoder = nn.ModuleDict(), nn.ModuleDict()
         for spec in shape.blocks:
             getattr(self, spec.half)[spec.name] = _BLOCKS[backend](spec)
-        means, spreads = (
-            torch.tensor(each).view(-1, 1, 1) for each in (shape.means, shape.spreads)
-        )
-        self.gains = nn.Buffer(1 / spreads, persistent=False)
-        self.offsets = nn.Buffer(-means / spreads, persistent=False)
+        if shape.means:
+            means, spreads = torch.tensor([shape.means, shape.spreads])[..., None, None]
+            self.gains = nn.Buffer(1 / spreads, persistent=False)
+            self.offsets = nn.Buffer(-means / spreads, persistent=False)
         self._initialise()
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:

@@ -39,7 +39,7 @@ def checkpoint_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
 
 
 def model_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
-    """Version 2 had no `masks` or `model.shrink` in its config. Their defaults suit it."""
+    """Version 2's config lacks the keys that segmenters brought. Their defaults suit it."""
     return header
 
 

@@ -2,18 +2,25 @@
 
 import math
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from segtool.config.sections import Config, ModelConfig
 from segtool.data.batches import Sample
 from segtool.data.example import Example, turned
-from segtool.images.picture import resized, stored_as
+from segtool.images.picture import as_tensor, as_values, stored_as
 
 _RARE, _TRIES = 0.3, 30  # The share of crops that seek out a class, and how many pictures they try.
 _PLAIN = 0.2  # The share that keep their size, and their brightness: classes may differ by those.
 _ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
+_METHODS: list[dict[str, Any]] = [  # From soft to sharp.
+    {"mode": "bilinear", "antialias": True},
+    {"mode": "bilinear"},
+    {"mode": "nearest-exact"},
+]
 _OVERHANG = 0.15  # Of a crop. Otherwise a picture's edges would seldom be in one.
 
 
@@ -52,11 +59,15 @@ def draw(examples: list[Example], config: Config, rng: np.random.Generator) -> S
     """At the network's working size."""
     shape, turns = config.model, config.masks.turns
     step = shape.shrink / shape.cached_shrink
-    step *= 1 if rng.random() < _PLAIN else _ZOOM ** rng.uniform(-1, 1)
+    # Left as it is, a crop is shrunk just as the network will do it. Zooming must not only blur.
+    method: dict[str, Any] = {"mode": "bilinear"}
+    if rng.random() >= _PLAIN:
+        method = _METHODS[int(rng.random() * 2) + (step == 1)]
+        step *= _ZOOM ** rng.uniform(-1, 1)
     crop = _placed(examples, round(config.train.crop * step), config.masks.shares, rng)
     assert crop.target is not None
     size = [max(min(round(length / step), config.train.crop), 1) for length in crop.size]
-    x = resized(entered(crop, config), size, "bilinear")
+    x = as_values(F.interpolate(as_tensor(entered(crop, config)), size, **method))
     labels = crop.target
     for axis, (new, old) in enumerate(zip(size, crop.size, strict=True)):
         labels = labels.take(

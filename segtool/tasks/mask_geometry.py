@@ -1,14 +1,39 @@
-"""What the shapes in the masks allow: how far to shrink the pictures, and how to turn them."""
+"""What the shapes in the masks allow: the working size, the crops, the depth and the turns."""
 
 import numpy as np
 
+from segtool.config.sections import Config
 from segtool.images.overlap import Confusion
 
 _SMALLEST_SIDE = 160  # Of a shrunk picture.
+_CROP, _BATCH, _LARGEST_BATCH = 128, 3, 32
 _SITES = 200  # Along a side.
 _ONE_SIDED, _STREAKED = 0.8, 2.0
 _TURNS = {"none": 0, "upside down": 1, "mirrored": 2, "transposed": 4}
 _LEAST_PAIRS = 0.02
+
+
+def fitted_to_shapes(config: Config, planes: list[np.ndarray], photographs: bool) -> Config:
+    """What the config gives is kept. `planes` are labels."""
+    given, classes = config.gives, len(config.masks.classes)
+    if not given("masks", "turns"):
+        config = config.changed("masks", turns=safe_turns(planes, classes, photographs))
+    if not given("model", "shrink"):
+        config = config.changed("model", shrink=fitting_shrink(planes, classes))
+    side = max(int(np.median([max(labels.shape) for labels in planes])) // config.model.shrink, 4)
+    if not given("train", "crop"):
+        config = config.changed("train", crop=min(side, _CROP))
+    if not given("train", "batch"):
+        batch = round(_BATCH * (_CROP / config.train.crop) ** 2)
+        config = config.changed("train", batch=min(max(batch, 2), _LARGEST_BATCH))
+    # Such a network can lose its deepest stages, which would have a few pixels to work on.
+    while (
+        not given("model", "shrink")
+        and (shape := config.model).smooth
+        and shape.grid > max(side // 4, 4)
+    ):
+        config = config.changed("model", encoder=shape.encoder[:-1], decoder=shape.decoder[1:])
+    return config
 
 
 def fitting_shrink(planes: list[np.ndarray], classes: int) -> int:

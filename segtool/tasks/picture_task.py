@@ -1,5 +1,6 @@
 """What the tasks that turn a picture into a picture share."""
 
+import math
 from statistics import fmean
 
 import numpy as np
@@ -32,7 +33,7 @@ class PictureTask:
     metric = Metric("psnr", "PSNR", "dB")
     guide: Guide = None
     faithful = denoises = studies = False
-    tally_size = 0
+    tally_size, steady_from = 0, math.inf
     adapts = frozenset({"linear", "linear_learns", "rounds", "residual", "bias", "latent_step"})
     turns = True
     """Whether a crop teaches the same when turned or flipped."""
@@ -56,10 +57,12 @@ class PictureTask:
         return self.with_input_ranges(config.changed("model", outputs=None), dataset)
 
     def unbound(self) -> Config:
-        """A fixed linear lane can only copy its input, so for any other task it must learn."""
-        if self.faithful or not self.config.model.linear:
-            return self.config
-        return self.config.changed("model", linear_learns=True, bias=True, latent_step=None)
+        """A fixed linear lane can only copy its input, so for any other task it must learn. A
+        segmenter that is fine-tuned to give pictures works on them as they are."""
+        config = self.config.changed("model", shrink=1, means=[], spreads=[])
+        if self.faithful or not config.model.linear:
+            return config
+        return config.changed("model", linear_learns=True, bias=True, latent_step=None)
 
     def with_input_ranges(self, config: Config, dataset: Dataset) -> Config:
         given, bits = config.input.ranges, config.train.input_bits

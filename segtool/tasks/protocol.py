@@ -48,6 +48,8 @@ class Task(Protocol):
     metric: Metric
     guide: Guide
     tally_size: int
+    steady_from: float
+    """The share of the run after which BatchNorm keeps to the statistics of its later use."""
     adapts: frozenset[str]
     """The keys of a preset's model that fitting may change."""
     faithful: bool

@@ -24,12 +24,14 @@ from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import labelled_crops, signals
 from segtool.tasks.classes import Census, find_classes, labels_of, take_census
-from segtool.tasks.mask_geometry import fitting_shrink, safe_turns
+from segtool.tasks.mask_geometry import fitted_to_shapes
 from segtool.tasks.mask_loss import mask_loss
 from segtool.tasks.protocol import Guide, Loss, Metric, Model
 
 _DIMMEST, _LEAST_SPREAD = 1 / 64, 0.004
-_FEWEST_TO_HOLD_OUT, _MOST_HELD_OUT = 10, 0.25  # Pictures; and one's share of any class.
+# One picture alone would choose a model by chance.
+_FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE = 16, 0.12
+_MOST_HELD_OUT = 0.25  # Of any class, in one picture.
 _TURNS: dict[tuple[int, ...], str] = {
     (0,): "never flipped",
     (0, 1): "flipped top to bottom",
@@ -42,7 +44,8 @@ _TURNS: dict[tuple[int, ...], str] = {
 class Segment:
     guide: Guide = "masks"
     faithful = denoises = studies = False
-    adapts = frozenset({"linear", "rounds", "residual", "latent_step"})
+    steady_from = 0.8
+    adapts = frozenset({"linear", "rounds", "residual", "latent_step", "encoder", "decoder"})
 
     def __init__(self, config: Config) -> None:
         self.config, self._masks = config, config.masks
@@ -60,37 +63,21 @@ class Segment:
         dataset.narrow(is_painted, "none of its masks has a labelled pixel")
 
     def fitted(self, dataset: Dataset) -> Config:
-        config, channels = self.config, signals.usual_channels(dataset.inputs)
-        if channels > MOST_CHANNELS:
-            raise SegtoolError(f"pictures of {channels} channels: the limit is {MOST_CHANNELS}")
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             taken = threads.map(lambda source: dataset.take(source, self._census), dataset.sources)
             planes = dataset.required([plane for plane in taken if plane])
-        config = config.changed("masks", **find_classes(planes, config.masks))
-        count, given = len(config.masks.classes), config.gives
-        ranges = signals.fit_ranges(dataset, False, config.input.ranges, config.train.input_bits)
-        if given("model", "channels") and {channels, config.model.channels} <= {1, 3}:
-            channels = config.model.channels
-        if channels != config.model.channels:
-            config = config.changed("model", means=[], spreads=[])
-        plain = {"linear": 0.0, "rounds": 1, "residual": False, "latent_step": None}
-        config = config.changed("model", channels=channels, outputs=count, **plain)
-        config = config.changed("input", ranges=ranges)
-        if len(planes) < _FEWEST_TO_HOLD_OUT and not given("train", "validation"):
-            config = config.changed("train", validation=0.0)
-
+        config = self.config.changed("masks", **find_classes(planes, self._masks))
+        if not config.gives("train", "validation"):
+            share = _HELD_OUT_SHARE if len(planes) >= _FEWEST_TO_HOLD_OUT else 0.0
+            config = config.changed("train", validation=share)
+        config = Segment(config)._with_ends(dataset)
         labels = dataset.required(dataset.sample(Segment(config)._labels))
-        if not (given("model", "means") and channels == self.config.model.channels):
-            moments = dataset.required(dataset.sample(Segment(config)._moments))
-            means, squares = np.mean(moments, 0)
-            spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
-            config = config.changed("model", means=means.tolist(), spreads=spreads.tolist())
-        if not given("model", "shrink"):
-            config = config.changed("model", shrink=fitting_shrink(labels, count))
-        if not given("masks", "turns"):
-            photographs = any(kind.colour for kind in dataset.inputs)
-            config = config.changed("masks", turns=safe_turns(labels, count, photographs))
-        return config
+        config = fitted_to_shapes(config, labels, any(kind.colour for kind in dataset.inputs))
+        if config.gives("model", "means"):  # As when fine-tuning, where the weights expect them.
+            return config
+        means, squares = np.mean(dataset.required(dataset.sample(Segment(config)._moments)), 0)
+        spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
+        return config.changed("model", means=means.tolist(), spreads=spreads.tolist())
 
     def remarks(self) -> list[str]:
         masks, shrink = self._masks, self.config.model.shrink
@@ -170,7 +157,7 @@ class Segment:
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
         if not settled:
             return None
-        counts = self._confusion(network, batches[:3]).counts
+        counts = self._confusion(network, batches).counts
         if np.count_nonzero(counts.sum(0)) == 1 and counts.trace() < 0.99 * counts.sum():
             return "collapsed: it gives every pixel one class"
         return None
@@ -183,6 +170,20 @@ class Segment:
             ("found", overlaid(picture, found, self._masks)),
             ("mask (white: unlabelled)", np.insert(colours, 0, 1, 0)[truth]),
         ]
+
+    def _with_ends(self, dataset: Dataset) -> Config:
+        """A network from the pictures' channels to the classes."""
+        config, channels = self.config, signals.usual_channels(dataset.inputs)
+        if channels > MOST_CHANNELS:
+            raise SegtoolError(f"pictures of {channels} channels: the limit is {MOST_CHANNELS}")
+        if config.gives("model", "channels") and {channels, config.model.channels} <= {1, 3}:
+            channels = config.model.channels
+        if channels != config.model.channels and config.model.means:
+            config = config.changed("model", means=[], spreads=[])
+        plain = {"linear": 0.0, "rounds": 1, "residual": False, "latent_step": None}
+        ranges = signals.fit_ranges(dataset, False, config.input.ranges, config.train.input_bits)
+        config = config.changed("model", channels=channels, outputs=self._count, **plain)
+        return config.changed("input", ranges=ranges)
 
     def _confusion(self, model: Model, batches: list[Batch]) -> Confusion:
         pairs = (self._compared(model, batch) for batch in batches)

@@ -65,7 +65,10 @@ class Trainer:
         self.run, self.folder, self.model = run, folder, model
         self.cache, self.team, self.task = cache, team, task_of(run.config)
         self.held_out = [batch.to(model.device) for batch in held_out]
-        self.optimizer = Optimizer(model.parameters(), run.config.train.optimizer == "soap")
+        train = run.config.train
+        self.optimizer = Optimizer(
+            model.parameters(), train.optimizer == "soap", train.weight_decay
+        )
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
         self.shared_model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
@@ -108,6 +111,7 @@ class Trainer:
             self.cache, self.task.draw, run.seed, run.step + 1, places, self.model.device
         )
         self._study()
+        self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
         origin = time.monotonic() - run.seconds
         reported, saved, stop = -math.inf, run.seconds, False
@@ -125,6 +129,9 @@ class Trainer:
                 now = time.monotonic() - origin if team.leads else 0
                 run.seconds, stopped = team.largest(now, stopping())
                 stop = bool(stopped)
+                if before < self.task.steady_from <= run.progress:
+                    self._settle()
+                    self.model.eval()
                 staged = int(run.progress * _RECORDS) > int(before * _RECORDS)
                 scoring = staged and self._record()
                 if staged and self.teacher:
@@ -216,6 +223,8 @@ class Trainer:
         self.checkpoint()
 
     def _settle(self) -> None:
+        if not self.model.training:
+            return
         run = self.run
         keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
         places = range(run.config.train.batch)

@@ -16,13 +16,14 @@ _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.97
 _EPSILON = 1e-10
 # The bases move slowly, so after the first steps they are updated only now and then.
 _EARLY_STEPS, _OBSERVE_EVERY, _REFRESH_EVERY = 100, 4, 40
+_DECAY_EVERY = 8
 
 
 class Optimizer:
     """Not a `torch.optim.Optimizer`, whose first use spends seconds importing the compiler."""
 
-    def __init__(self, parameters: Iterable[Tensor], rotate: bool) -> None:
-        self.parameters = list(parameters)
+    def __init__(self, parameters: Iterable[Tensor], rotate: bool, decay: float = 0.0) -> None:
+        self.parameters, self._decay = list(parameters), decay
         self.moments = [_start(p, rotate and p.dim() == 4) for p in self.parameters]
 
     @torch.no_grad()
@@ -33,6 +34,9 @@ class Optimizer:
         covariance = _COVARIANCE if early or number % _OBSERVE_EVERY == 0 else 1.0
         rates = Rates(size, _MOMENTUM, _VARIANCE, covariance, _EPSILON)
         soap_step(self.parameters, self.moments, rates)
+        if self._decay and number % _DECAY_EVERY == 0:
+            kept = math.exp(-_DECAY_EVERY * learning_rate * self._decay)
+            torch._foreach_mul_([p for p in self.parameters if p.dim() == 4], kept)
         if number == 1 or number % (10 if early else _REFRESH_EVERY) == 0:
             for moments in self.moments:
                 _refresh(moments)

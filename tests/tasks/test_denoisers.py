@@ -41,7 +41,7 @@ def shot(clean, seed):
 def learnt(tmp_path_factory):
     folder = tmp_path_factory.mktemp("frames")
     stack = save_tiff(folder / "a.tif", np.stack([shot(truth(i), i) for i in range(6)]))
-    return library.train(stack, folder / "run", config="self-denoise", overrides=SMALL, steps=500)
+    return library.train(stack, folder / "run", config="self-denoise", overrides=SMALL, steps=1200)
 
 
 @pytest.fixture(scope="module")

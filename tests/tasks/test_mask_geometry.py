@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from pictures import cells
 
-from segtool.tasks.mask_geometry import fitting_shrink, safe_turns
+from segtool.config.file import load_config
+from segtool.tasks.mask_geometry import fitted_to_shapes, fitting_shrink, safe_turns
 
 Y, X = np.mgrid[:96, :96]
 
@@ -36,6 +37,16 @@ def lungs(rng):
 )
 def test_only_turns_that_keep_the_meaning_are_safe(make, turns):
     assert safe_turns(planes(make), 3, photographs=False) == turns
+
+
+@pytest.mark.parametrize(
+    ("side", "fitted"), [(300, (4, 128, 3)), (48, (3, 48, 21)), (9, (2, 9, 32))]
+)
+def test_small_pictures_get_fewer_stages_and_more_crops(side, fitted):
+    classes = [{"name": name, "pixels": 1} for name in "ab"]
+    config = load_config("segment").changed("masks", classes=classes)
+    config = fitted_to_shapes(config, [np.eye(side, dtype=np.uint8) + 1], False)
+    assert (len(config.model.encoder), config.train.crop, config.train.batch) == fitted
 
 
 def test_one_photograph_has_an_up_and_one_micrograph_does_not():

@@ -19,7 +19,12 @@ from segtool.data import cache
 from segtool.inference import segmenter
 from segtool.training.optimizer import Optimizer
 
-SMALL = {"model.encoder": [[16], [16, 16]], "model.decoder": [[16], []], "train.crop": 32}
+SMALL = {
+    "model.encoder": [[16], [16, 16]],
+    "model.decoder": [[16], []],
+    "train.crop": 32,
+    "train.batch": 4,
+}
 SMALL |= {"train.learning_rate": 0.01}
 OPTIONS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
 VALUES = np.array([0, 7, 200], np.uint8)
@@ -44,7 +49,7 @@ def folders(root, seeds):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    pictures, masks = folders(root := tmp_path_factory.mktemp("scenes"), range(12))
+    pictures, masks = folders(root := tmp_path_factory.mktemp("scenes"), range(17))
     names = "ground", "[b]lump", "=line"
     library.train(pictures, root / "run", masks=masks, names=names, overrides=SMALL, steps=150)
     return root / "run"
@@ -172,9 +177,9 @@ def test_a_few_strokes_on_one_plane_of_a_stack_are_enough(segtool, monkeypatch, 
 
 
 def test_the_only_picture_of_a_class_is_never_held_out(segtool):
-    pictures, masks = folders(Path(), range(10))
+    pictures, masks = folders(Path(), range(16))
     command = "train", pictures, "--masks", masks, "--steps", 1, *OPTIONS, "--json", "--out"
-    (held,) = segtool(*command, "first").json["held_out"]
+    held, _ = segtool(*command, "first").json["held_out"]
     save(masks / f"{Path(held).stem}_mask.png", np.full((96, 96), 9, np.uint8))
     assert held not in segtool(*command, "second").json["held_out"]
 
