@@ -10,21 +10,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from forest import features, forest, pairs
 from PIL import Image, ImageDraw
-from skimage.feature import multiscale_basic_features
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import f1_score
 
 import segtool
 
 COVER, LENGTH = 0.02, 14
-
-
-def pairs(folder: Path) -> list[tuple[np.ndarray, np.ndarray]]:
-    paths = sorted((folder / "images").iterdir())
-    return [
-        (np.array(Image.open(p)), np.array(Image.open(folder / "masks" / p.name))) for p in paths
-    ]
 
 
 def strokes(mask: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
@@ -45,19 +37,18 @@ if __name__ == "__main__":
     train, test, out = pairs(Path(sys.argv[1]))[:3], pairs(Path(sys.argv[2])), Path(sys.argv[3])
     rng, width = np.random.default_rng(0), int(sys.argv[4]) if sys.argv[4:] else 3
     out.mkdir(parents=True)
-    features, labels = [], []
+    rows, labels = [], []
     for number, (picture, mask) in enumerate(train):
         painted = strokes(mask, width, rng)
         Image.fromarray(picture).save(out / f"{number}.png")
         Image.fromarray(np.dstack([mask, painted * np.uint8(255)])).save(out / f"{number}_mask.png")
-        features.append(multiscale_basic_features(picture)[painted])
+        rows.append(features(picture)[painted])
         labels.append(mask[painted])
-    forest = RandomForestClassifier(100, n_jobs=-1, random_state=0)
-    forest.fit(np.concatenate(features), np.concatenate(labels))
+    rival = forest().fit(np.concatenate(rows), np.concatenate(labels))
     model = segtool.train(out, out / "run", masks=out, minutes=1)
     truth = np.concatenate([mask.ravel() for _, mask in test])
     for name, predict in {
-        "random forest": lambda x: forest.predict(multiscale_basic_features(x).reshape(x.size, -1)),
+        "random forest": lambda x: rival.predict(features(x).reshape(x.size, -1)),
         "segtool": lambda x: segtool.predict(model, x).ravel(),
     }.items():
         found = np.concatenate([predict(picture) for picture, _ in test])

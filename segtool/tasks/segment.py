@@ -100,7 +100,8 @@ class Segment:
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         """Grey and colour pictures suit a model of either."""
         channels = self.config.model.channels
-        if series.channels != channels and {series.channels, channels} != {1, 3}:
+        alike = {series.channels, channels} == {1, 3} and (series.colour or series.channels == 1)
+        if series.channels != channels and not alike:
             raise SegtoolError(
                 f"{file.path} has {series.channels} channels, and this model takes {channels}"
             )

@@ -117,7 +117,7 @@ def test_upsample_conv(case, relu):
 
 
 @pytest.mark.parametrize(("size", "channels"), [(4, 288), (24, 288)])
-def test_wide_layers_on_either_side_of_the_library_rule(size, channels):
+def test_layers_too_wide_for_the_cache(size, channels):
     x = torch.randint(-2, 3, (1, channels, size, size)).float()
     weight = torch.randint(-1, 2, (channels, channels, 3, 3)).float()
     switches = ops.max_pool2d(torch.randn_like(x), 2)[1]

@@ -227,6 +227,16 @@ def test_other_presets_segment_too(segtool, preset):
     assert set(np.unique(library.predict("runs/in", scene(1)[0][..., 0]))) <= set(VALUES)
 
 
+def test_a_grey_model_takes_colour_but_not_three_stains(segtool):
+    pixels, truth = scene(0)
+    command = "train", save(Path("a.png"), pixels[..., 0]), "--masks", save(Path("b.png"), truth)
+    assert segtool(*command, "--steps", 1, *OPTIONS).code == 0
+    assert library.predict("runs/a", pixels).shape == truth.shape
+    stains = save_tiff(Path("c.tif"), pixels, photometric="minisblack", planarconfig="contig")
+    done = segtool("segment", stains, "--model", "runs/a", "--out", "d.tif")
+    assert done.fails_with("has 3 channels, and this model takes 1")
+
+
 def test_commands_refuse_the_wrong_kind_of_model(segtool, trained, model_file):
     pictures, masks = folders(Path(), [0])
     for command, model, message in [

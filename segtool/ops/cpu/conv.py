@@ -81,12 +81,7 @@ def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
 
 def filter_grad_method(c: Conv) -> Method:
     method = dense_method(c)
-    if method == "direct" and c.inputs > FEW:
-        return "library"
-    # Transforming a whole filter's sums takes enough pixels to pay for.
-    if method == "winograd" and 1024 * c.pixels < c.inputs * c.outputs:
-        return "library"
-    return method
+    return "library" if method == "direct" and c.inputs > FEW else method
 
 
 def is_sparse(c: Conv) -> bool:
