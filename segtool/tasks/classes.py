@@ -1,5 +1,6 @@
 """Finding the classes in a set of masks, and reading a mask as labels of those classes."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,7 +122,7 @@ def labels_of(mask: Mask, config: MasksConfig) -> np.ndarray:
     stranger = mask.describe(int(np.where(known, 0, mask.counts).argmax()))
     raise SegtoolError(
         f"{mask.path} holds {stranger}, which is none of the model's classes: if it marks "
-        f"unlabelled pixels, add --ignore {stranger.replace('#', chr(92) + '#')}"
+        f"unlabelled pixels, add --ignore {shlex.quote(stranger)}"
     )
 
 

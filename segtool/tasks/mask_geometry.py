@@ -8,16 +8,19 @@ from segtool.images.overlap import Confusion
 _SMALLEST_SIDE = 160  # Of a shrunk picture.
 _CROP, _BATCH, _LARGEST_BATCH = 128, 3, 32
 _SITES = 200  # Along a side.
-_ONE_SIDED, _STREAKED = 0.8, 2.0
-_TURNS = {"none": 0, "upside down": 1, "mirrored": 2, "transposed": 4}
-_LEAST_PAIRS = 0.02
+_ONE_SIDED, _STREAKED, _GRAINED = 0.8, 2.0, 1.5
+_TURNS = {"upside down": 1, "mirrored": 2, "transposed": 4}
+_LEAST_PAIRS, _FEW_EDGES, _FEWEST_SITES = 0.02, 200, 100
+_DIRECTIONS = (1, 0), (0, 1), (1, 1), (1, -1)
 
 
-def fitted_to_shapes(config: Config, planes: list[np.ndarray], photographs: bool) -> Config:
-    """What the config gives is kept. `planes` are labels."""
+def fitted_to_shapes(
+    config: Config, planes: list[np.ndarray], grains: np.ndarray, photographs: bool
+) -> Config:
+    """What the config gives is kept. `planes` are labels, and `grains` the sum of their `grain`."""
     given, classes = config.gives, len(config.masks.classes)
     if not given("masks", "turns"):
-        config = config.changed("masks", turns=safe_turns(planes, classes, photographs))
+        config = config.changed("masks", turns=safe_turns(planes, grains, photographs))
     if not given("model", "shrink"):
         config = config.changed("model", shrink=fitting_shrink(planes, classes))
     side = max(int(np.median([max(labels.shape) for labels in planes])) // config.model.shrink, 4)
@@ -53,23 +56,36 @@ def fitting_shrink(planes: list[np.ndarray], classes: int) -> int:
     )
 
 
-def safe_turns(planes: list[np.ndarray], classes: int, photographs: bool) -> list[int]:
+def grain(pixels: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """(directions, classes): how much the picture changes that way, from each class's pixels."""
+    step = 1 + max(labels.shape) // (2 * _SITES)
+    rows, columns = (at * step for at in np.nonzero(labels[:-1:step, 1:-1:step]))
+    here, sums = labels[rows, columns := columns + 1], []
+    for down, across in _DIRECTIONS:
+        there = rows + down, columns + across
+        change = np.square(pixels[there] - pixels[rows, columns].astype(float)).sum(1)
+        sums.append(np.bincount(here, change, classes + 1)[1:])
+    return np.array(sums) * (np.bincount(here, minlength=classes + 1)[1:] >= _FEWEST_SITES)
+
+
+def safe_turns(planes: list[np.ndarray], grains: np.ndarray, photographs: bool) -> list[int]:
     """Those of `turned` that leave the masks looking like masks of this kind.
 
-    They do not if one class keeps to one side of another, as sky does of road, or if a class is
-    made of lines that run one way.
+    They do not if one class keeps to one side of another, as sky does of road; if a class is made
+    of lines that run one way; or if the textures of two run opposite ways.
     """
+    classes = grains.shape[1]
     down, across, slope, climb = (
-        np.sum([_edges(labels, *step, classes) for labels in planes], 0)
-        for step in ((1, 0), (0, 1), (1, 1), (1, -1))
+        np.sum([_edges(labels, *step, classes) for labels in planes], 0) for step in _DIRECTIONS
     )
-    if _differ(slope, climb):
+    if _differ(slope, climb) or _opposed(*grains[2:]):
         return [0]
     few = len(planes) < 4  # Then only a photograph is likely to have an up, and not by chance.
     upright = (photographs or not few) and _one_sided(planes, classes)
     handed = not few and _one_sided([labels.T for labels in planes], classes)
     barred = upright * _TURNS["upside down"] | handed * _TURNS["mirrored"]
-    barred |= (upright or handed or _differ(down, across)) * _TURNS["transposed"]
+    streaked = _differ(down, across) or _opposed(*grains[:2])
+    barred |= (upright or handed or streaked) * _TURNS["transposed"]
     return [turn for turn in range(8) if not turn & barred]
 
 
@@ -83,7 +99,13 @@ def _edges(labels: np.ndarray, down: int, across: int, classes: int) -> np.ndarr
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    return bool((np.maximum(first, second) > _STREAKED * np.minimum(first, second) + 200).any())
+    return bool(
+        (np.maximum(first, second) > _STREAKED * np.minimum(first, second) + _FEW_EDGES).any()
+    )
+
+
+def _opposed(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool((first > _GRAINED * second).any() and (second > _GRAINED * first).any())
 
 
 def _one_sided(planes: list[np.ndarray], classes: int) -> bool:

@@ -24,11 +24,11 @@ from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import labelled_crops, signals
 from segtool.tasks.classes import Census, find_classes, labels_of, take_census
-from segtool.tasks.mask_geometry import fitted_to_shapes
+from segtool.tasks.mask_geometry import fitted_to_shapes, grain
 from segtool.tasks.mask_loss import mask_loss
 from segtool.tasks.protocol import Guide, Loss, Metric, Model
 
-_DIMMEST, _LEAST_SPREAD = 1 / 64, 0.004
+_DIMMEST, _LEAST_SPREAD, _MEASURED_SIDE = 1 / 64, 0.004, 256
 # One picture alone would choose a model by chance.
 _FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE = 16, 0.12
 _MOST_HELD_OUT = 0.25  # Of any class, in one picture.
@@ -71,11 +71,13 @@ class Segment:
             share = _HELD_OUT_SHARE if len(planes) >= _FEWEST_TO_HOLD_OUT else 0.0
             config = config.changed("train", validation=share)
         config = Segment(config)._with_ends(dataset)
-        labels = dataset.required(dataset.sample(Segment(config)._labels))
-        config = fitted_to_shapes(config, labels, any(kind.colour for kind in dataset.inputs))
+        looked = dataset.required(dataset.sample(Segment(config)._look))
+        labels, grains, moments = zip(*looked, strict=True)
+        photographs = any(kind.colour for kind in dataset.inputs)
+        config = fitted_to_shapes(config, list(labels), np.sum(grains, 0), photographs)
         if config.gives("model", "means"):  # As when fine-tuning, where the weights expect them.
             return config
-        means, squares = np.mean(dataset.required(dataset.sample(Segment(config)._moments)), 0)
+        means, squares = np.mean(moments, 0)
         spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
         return config.changed("model", means=means.tolist(), spreads=spreads.tolist())
 
@@ -203,13 +205,16 @@ class Segment:
             raise SegtoolError(f"{file.path}: its mask labels nothing that it shows")
         return take_census(mask, target.series_of(plane).dtype, self._masks.ignore)
 
-    def _moments(self, file: ImageFile, target: ImageFile | None, plane: int) -> np.ndarray:
-        example = Example(
-            file.read(plane).filled(), None, None, self.conversion(file, file.series_of(plane))
-        )
-        some = slice(None, None, 1 + max(example.size) // 256)
-        x = labelled_crops.entered(example.crop(some, some), self.config).astype(float)
-        return np.mean([x, x * x], (1, 2))
+    def _look(
+        self, file: ImageFile, target: ImageFile | None, plane: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A plane's labels, their grain, and each channel's mean and mean square."""
+        conversion = self.conversion(file, file.series_of(plane))
+        pixels, labels = file.read(plane).filled(), self._labels(file, target, plane)
+        step = 1 + max(labels.shape) // _MEASURED_SIDE
+        some = Example(pixels[::step, ::step], None, None, conversion)
+        x = labelled_crops.entered(some, self.config).astype(float)
+        return labels, grain(pixels, labels, self._count), np.mean([x, x * x], (1, 2))
 
     def _labels(self, file: ImageFile, target: ImageFile | None, plane: int) -> np.ndarray:
         assert target is not None

@@ -3,7 +3,7 @@ import pytest
 from pictures import cells
 
 from segtool.config.file import load_config
-from segtool.tasks.mask_geometry import fitted_to_shapes, fitting_shrink, safe_turns
+from segtool.tasks.mask_geometry import fitted_to_shapes, fitting_shrink, grain, safe_turns
 
 Y, X = np.mgrid[:96, :96]
 
@@ -36,7 +36,7 @@ def lungs(rng):
     ],
 )
 def test_only_turns_that_keep_the_meaning_are_safe(make, turns):
-    assert safe_turns(planes(make), 3, photographs=False) == turns
+    assert safe_turns(planes(make), np.ones((4, 3)), photographs=False) == turns
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,15 @@ def test_only_turns_that_keep_the_meaning_are_safe(make, turns):
 def test_small_pictures_get_fewer_stages_and_more_crops(side, fitted):
     classes = [{"name": name, "pixels": 1} for name in "ab"]
     config = load_config("segment").changed("masks", classes=classes)
-    config = fitted_to_shapes(config, [np.eye(side, dtype=np.uint8) + 1], False)
+    config = fitted_to_shapes(config, [np.eye(side, dtype=np.uint8) + 1], np.ones((4, 2)), False)
     assert (len(config.model.encoder), config.train.crop, config.train.batch) == fitted
 
 
 def test_one_photograph_has_an_up_and_one_micrograph_does_not():
-    assert not any(turn & 1 for turn in safe_turns(planes(landscape, 1), 2, photographs=True))
-    assert 1 in safe_turns(planes(landscape, 1), 2, photographs=False)
+    assert not any(
+        turn & 1 for turn in safe_turns(planes(landscape, 1), np.ones((4, 2)), photographs=True)
+    )
+    assert 1 in safe_turns(planes(landscape, 1), np.ones((4, 2)), photographs=False)
 
 
 @pytest.mark.parametrize(
@@ -60,3 +62,14 @@ def test_one_photograph_has_an_up_and_one_micrograph_does_not():
 def test_thin_classes_and_small_pictures_are_shrunk_less(side, width, shrink):
     stripes = (np.arange(side) % (3 * width + 9) < width).astype(np.uint8) + 1
     assert fitting_shrink([np.tile(stripes, (side, 1))], 2) == shrink
+
+
+@pytest.mark.parametrize(
+    ("textures", "turns"),
+    [((X, Y), [0, 1, 2, 3]), ((X + Y, X - Y), [0]), ((X * Y, X * Y), [*range(8)])],
+)
+def test_classes_that_differ_by_the_way_that_their_texture_runs(textures, turns):
+    labels = planes(blobs)
+    pictures = [np.sin(np.choose(each - 1, textures))[..., None] for each in labels]
+    grains = sum(grain(*pair, 2) for pair in zip(pictures, labels, strict=True))
+    assert safe_turns(labels, grains, photographs=False) == turns

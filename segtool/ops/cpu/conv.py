@@ -71,7 +71,7 @@ def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
     if c.kernel == 3 and (c.outputs > FEW or pool):
         # Transforming the filter takes enough tiles to pay for, and their overhang is wasted.
         tiles = c.batch * -(-c.height // 4) * -(-c.width // 4)
-        large = tiles >= 24 * torch.get_num_threads() and 12 * tiles <= c.pixels
+        large = tiles >= 48 and 12 * tiles <= c.pixels
         return "winograd4" if large and not ties else "winograd"
     if c.outputs <= FEW and not pool:
         return "few_outputs"
