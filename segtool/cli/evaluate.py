@@ -65,8 +65,15 @@ def evaluate(
         config = with_ignored(network.config, ignore).masks
         result = evaluate_masks(Segmenter(network), path, masks, config, problems, track)
     else:
-        settings: Any = {"targets": targets, "noise": noise, "seed": seed}
-        result = evaluate(Predictor(network), path, warn=problems, track=track, **settings)
+        result = evaluate(
+            Predictor(network),
+            path,
+            targets=targets,
+            noise=noise,
+            seed=seed,
+            warn=problems,
+            track=track,
+        )
     if csv:
         output.write_csv(csv, [vars(score) for score in result.images])
     if json:

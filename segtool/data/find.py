@@ -143,7 +143,8 @@ def _find_masks(
             f"{paths[0]}: no picture has one mask in {folder}. That of NAME.jpg is called "
             "NAME.png, NAME_mask.png or the like"
         )
-    unused = [p for p in masks.values() if p not in claimed and all(map(Path.is_dir, paths))]
+    whole = all(path.is_dir() for path in paths)
+    unused = [path for path in masks.values() if whole and path not in claimed]
     for alone, partner in (lacking, f"mask in {folder}"), (unused, f"picture in {paths[0]}"):
         if alone:
             warn(f"{alone[0]}{f' and {len(alone) - 1:,} more' * (len(alone) > 1)}: no {partner}")

@@ -70,10 +70,14 @@ def true_marks(looks: np.ndarray, table: np.ndarray) -> list[int]:
     return found
 
 
+def nearest_of(choices: np.ndarray, looks: np.ndarray) -> np.ndarray:
+    """For each of `looks`."""
+    return np.asarray(np.argmin([np.linalg.norm(looks - each, axis=1) for each in choices], 0))
+
+
 def snapped(mask: Mask, looks: np.ndarray) -> np.ndarray:
     """(height, width): the nearest of `looks`, counted from 1, or 0 where that is not clear."""
-    gaps = np.stack([np.linalg.norm(mask.looks - look, axis=1) for look in looks], 1)
-    nearest = gaps.argmin(1)
+    nearest = nearest_of(looks, mask.looks)
     labels = mask.spread((nearest + 1).astype(np.uint8), 0)
     gap = _distances(mask.looks, looks[nearest]) / _span(looks)
     unclear = _areas(mask.spread(gap > 2 * _NEAR, False), 5)

@@ -29,7 +29,11 @@ def _conv(spec: BlockSpec) -> nn.Conv2d:
 def enlarged(x: Tensor, by: int, size: Sequence[int] | None = None) -> Tensor:
     """Bilinearly, and cut to the size that a pooling rounded up."""
     x = x if by == 1 else F.interpolate(x, scale_factor=by, mode="bilinear")
-    return x if size is None or x.shape[2:] == size else x[..., : size[0], : size[1]]
+    return x if size is None else cropped(x, size)
+
+
+def cropped(x: Tensor, size: Sequence[int]) -> Tensor:
+    return x if x.shape[2:] == size else x[..., : size[0], : size[1]]
 
 
 def _lane(spec: BlockSpec) -> nn.Conv2d | None:

@@ -1,7 +1,7 @@
 """The encoder-decoder."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from segtool import ops
 from segtool.config.file import load_config
 from segtool.config.sections import Config
-from segtool.model.layers import Bridge, FusedBlock, StockBlock, enlarged
+from segtool.model.layers import Bridge, FusedBlock, StockBlock, cropped, enlarged
 from segtool.model.linear import Analysis, Synthesis
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
 
@@ -68,7 +68,7 @@ class Network(nn.Module):
         *_, out = self._code(small := shrunk(x, shrink, self._pool), rounds, finish=True)
         if out is None:
             raise ValueError("with no linear lane, the model needs at least one round")
-        out = enlarged(_cropped(out, small.shape[2:]) + MID_GREY, shrink, x.shape[2:])
+        out = enlarged(cropped(out, small.shape[2:]) + MID_GREY, shrink, x.shape[2:])
         return out.contiguous(memory_format=layout(is_channels_last(x)))
 
     def encode(self, x: Tensor) -> Code:
@@ -85,7 +85,7 @@ class Network(nn.Module):
         for number, latent in enumerate(map(as_channels_last, pooled)):
             out = self._up(latent, code.bridges[number * depth :], out, rectified=False)
         assert out is not None
-        return _cropped(out, code.size) + MID_GREY
+        return cropped(out, code.size) + MID_GREY
 
     def _code(
         self, x: Tensor, rounds: int, finish: bool
@@ -175,10 +175,6 @@ class Network(nn.Module):
 
 def shrunk(x: Tensor, by: int, pool: Callable[..., Tensor] = ops.avg_pool2d) -> Tensor:
     return x if by == 1 else pool(x, by, ceil_mode=True)
-
-
-def _cropped(x: Tensor, size: Sequence[int]) -> Tensor:
-    return x if x.shape[2:] == size else x[..., : size[0], : size[1]]
 
 
 def build_model(

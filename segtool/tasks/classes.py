@@ -10,7 +10,15 @@ import numpy as np
 from segtool.config.masks import MOST_CLASSES, MasksConfig, Swatch
 from segtool.errors import SegtoolError
 from segtool.images.mask import Mask, colour_text
-from segtool.images.mask_blur import COLUMNS, PIXELS, evidence, is_blurred, snapped, true_marks
+from segtool.images.mask_blur import (
+    COLUMNS,
+    PIXELS,
+    evidence,
+    is_blurred,
+    nearest_of,
+    snapped,
+    true_marks,
+)
 
 _KEPT_MARKS = 1024
 _FEWEST_OBJECTS, _COMPACT = 10, 3  # At most this many times as spread out as a disc is.
@@ -71,8 +79,7 @@ def find_classes(planes: list[Census], given: MasksConfig) -> dict[str, Any]:
     marks, pixels = np.arange(len(looks)), table[:, PIXELS]
     if blurred := is_blurred(looks, table):
         marks = np.sort(true_marks(looks, table))
-        nearest = np.stack([np.linalg.norm(looks - looks[m], axis=1) for m in marks]).argmin(0)
-        pixels = np.bincount(nearest, pixels).astype(float)
+        pixels = np.bincount(nearest_of(looks[marks], looks), pixels).astype(float)
     _require_classes(looks[marks], planes, given, blurred)
 
     entries = None if by_number else _shared_palette(planes, places, marks)

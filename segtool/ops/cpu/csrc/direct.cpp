@@ -52,7 +52,7 @@ void convolve(const Conv c, const float* x, Address filter, const Finish finish)
     for (int tap = 0; tap < K * K; ++tap) weights.of()[place + tap * kVectors] = taps[tap];
   });
   Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
-  while (tiles.count() < 4 * c.threads && tiles.rows > 4) tiles.rows /= 2;
+  tiles.divide(4 * c.threads, 4);
   const Scratch<typename Planes<K>::Plane> room(c.inputs, c.threads);
   share_among(c.threads, tiles.count(), [&](int thread, Index task) {
     const Tile t = tiles[task];
@@ -105,7 +105,7 @@ void correlate(const Conv c, const float* x, const float* grad, Address grad_fil
   const Index per_block = c.inputs * K * K * kVectors;
   const PartialSums<Floats> sums(ceil_div(c.outputs, kBlock) * per_block, c.threads, c.threads);
   Tiles tiles{c.batch, c.height, c.width, kTileRows, kTileColumns};
-  while (tiles.count() < 4 * c.threads && tiles.rows > 4) tiles.rows /= 2;
+  tiles.divide(4 * c.threads, 4);
   const Scratch<typename Planes<K>::Plane> room(c.inputs, c.threads);
   split_among(c.threads, tiles.count(), [&](int thread, Index begin, Index end) {
     const Planes<K> planes{room.of(thread)};

@@ -82,7 +82,7 @@ void few_outputs_sparse(Conv c, Address values, Address switches, Address filter
       }
   }
   Tiles tiles{c.batch, c.height, c.width, 128, kColumns};
-  while (tiles.count() < 4 * c.threads && tiles.rows > 16) tiles.rows /= 2;
+  tiles.divide(4 * c.threads, 16);
   const Scratch<Room> rooms(1, c.threads);
   share_among(c.threads, tiles.count(), [&](int thread, Index task) {
     const Tile t = tiles[task];

@@ -57,7 +57,6 @@ struct Product {
   }
 };
 
-// Turns the gradient into the update, in place if the two are the same.
 void adam(const Rates rates, const float* grad, float* __restrict mean, float* __restrict square,
           float* update, Index count) {
   for (Index i = 0; i < count; ++i) {

@@ -41,7 +41,7 @@ class WideScatter {
   void run(Address filter) {
     pack(Filter<K>(c_, filter, true));
     Tiles tiles{c_.batch, c_.height, c_.width, tile_rows, tile_columns};
-    while (tiles.count() < 3 * c_.threads && tiles.rows > 16) tiles.rows /= 2;
+    tiles.divide(3 * c_.threads, 16);
     // Where tiles are still too few, threads share one's outputs.
     const Index parts = std::min(blocks_, ceil_div(c_.threads, tiles.count()));
     share_among(c_.threads, tiles.count() * parts, [&](int thread, Index i) {

@@ -12,6 +12,10 @@ struct Tiles {
   Index batch, height, width, rows, columns;
 
   Index count() const { return batch * ceil_div(height, rows) * ceil_div(width, columns); }
+  // Halves their rows, down to `fewest_rows`, until there are `wanted` of them.
+  void divide(Index wanted, Index fewest_rows) {
+    while (count() < wanted && rows > fewest_rows) rows /= 2;
+  }
   Tile operator[](Index i) const {
     const Index across = ceil_div(width, columns), down = ceil_div(height, rows);
     const Index y = i / across % down * rows, x = i % across * columns;
