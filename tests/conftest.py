@@ -40,8 +40,11 @@ def running_on(target):
     with pytest.MonkeyPatch.context() as patch:
         if target in INSTRUCTION_SETS:
             patch.setenv("SEGTOOL_ISA", target)
+        elif target == "reference":
+            patch.setitem(registry.BACKENDS, "cpu", "reference")
         elif target == "interpreter":
             patch.setitem(registry.BACKENDS, "cpu", "cuda")
+            patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
             # The interpreter's time goes by the number of programs, so it gets larger blocks.
             patch.setattr("segtool.ops.cuda.launch._BLOCK_BYTES", 1 << 16)
         native.kernels.cache_clear()
@@ -116,6 +119,12 @@ def device(request):
     """One set of op tests runs on each instruction set, and on CUDA or Triton's interpreter."""
     with running_on(request.param) as name:
         yield name
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, "reference"])
+def fused_backend(request):
+    with running_on(request.param):
+        yield request.param
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)

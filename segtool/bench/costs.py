@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from segtool.bench.timing import race
-from segtool.ops.fused_conv import backward_multiplies, forward_multiplies
+from segtool.ops.conv_costs import backward_multiplies, forward_multiplies
 from segtool.stopwatch import Call, Recorder, tensors_in
 
 _FUSED: dict[str, Callable[..., int]] = {

@@ -2,23 +2,26 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib.util import find_spec
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from segtool.bench.costs import saved_for_backward
-from segtool.bench.timing import race
+from segtool.bench.runtimes import ONNX_RUNTIME, OPENVINO, runtimes
+from segtool.bench.steps import stepping, trainer_of
+from segtool.bench.timing import Timing, race, race_in_cycles
 from segtool.data.find import Warn
-from segtool.devices import training_precision
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
+from segtool.training.optimizer import REFRESH_EVERY
+from segtool.training.timings import StepTimer
 
-OURS, COMPILED, ONNX, DNCNN = "segtool", "torch.compile", "ONNX Runtime", "DnCNN-20"
+OURS, COMPILED, DNCNN = "segtool", "torch.compile", "DnCNN-20"
+PLANAR, CHANNELS_LAST = "torch NCHW", "torch channels_last"
 _LARGEST_MEAN_ERROR = 2e-3  # A near tie can move a switch, and with it a few pixels.
 
 Run = Callable[[], Any]
@@ -38,79 +41,80 @@ class Contender:
 class Race:
     input_shape: tuple[int, ...]
     contenders: list[Contender]
-    fastest_torch: str
+    fastest_stock: str
     speedup: float
     kept_ratio: float | None
+    shares: dict[str, float] | None = None
+    """Of our step, for each of its phases."""
 
 
 def bench_inference(
     model: Network, x: Tensor, seconds: float, compiled: bool, dncnn: bool, warn: Warn
 ) -> Race:
     model = copy.deepcopy(model).eval()
-    twin = model.twin()
+    twin: Any = model.twin()
     for block in twin.blocks():
         block.fold()
+    interleaved = copy.deepcopy(twin).to(memory_format=torch.channels_last)
+    variants = {OURS: (model, x), PLANAR: (twin, x.contiguous()), CHANNELS_LAST: (interleaved, x)}
+    if compiled:
+        variants[COMPILED] = _compiled(interleaved, freezing=True), x
     runs: dict[str, Run] = {}
-    for name, (module, given) in _variants(model, twin, x, compiled, freezing=True).items():
+    for name, (module, given) in variants.items():
         runs[name] = torch.no_grad()(lambda module=module, given=given: module(given))
     _compile_now(runs, warn)
-    if x.is_cpu and find_spec("onnx") and find_spec("onnxruntime"):
-        runs[ONNX] = _onnx_runtime(model, x)
-    expected = runs["torch NCHW"]()
+    runs |= runtimes(model, x)
+    expected = runs[PLANAR]()
     for name, run in runs.items():
         if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR:
             raise SegtoolError(f"{name} disagrees with stock torch, so nothing was timed")
     if dncnn:
         runs[DNCNN] = _dncnn(x)
-    return _race(runs, {}, x, seconds)
+    return _result(runs, race(runs, x.device, seconds), {}, tuple(x.shape), x.device)
 
 
-def bench_training(model: Network, x: Tensor, seconds: float, compiled: bool, warn: Warn) -> Race:
-    """Forward, loss, backward and fused Adam, whose rate is zero so that the weights stay."""
-    model = copy.deepcopy(model).train()
-    variants = _variants(model, model.twin(), x, compiled, freezing=False)
+def bench_training(
+    model: Network,
+    picture: Tensor,
+    overrides: tuple[str, ...],
+    seconds: float,
+    compiled: bool,
+    warn: Warn,
+) -> Race:
+    """Every contender is in the same loop, with the same data, loss and optimiser."""
+    with ExitStack() as stack:
+        leader = stack.enter_context(trainer_of(model, picture, overrides))
+        ours, train = leader.model, leader.run.config.train
+        planar, interleaved = ours.twin(), ours.twin()
+        variants: dict[str, tuple[Network, Any]] = {
+            OURS: (ours, ours),
+            PLANAR: (planar, lambda x, **options: planar(x.contiguous(), **options)),
+            CHANNELS_LAST: (interleaved, interleaved),  # As the crops are.
+        }
+        if compiled:
+            variants[COMPILED] = (twin := ours.twin()), _compiled(twin, freezing=False)
+        timers = {name: StepTimer(ours, enabled=True) for name in variants}
+        runs: dict[str, Run] = {
+            name: stack.enter_context(stepping(leader, *variant, timers[name]))
+            for name, variant in variants.items()
+        }
+        _compile_now(runs, warn)
+        kept = {}
+        for name, run in runs.items():
+            with saved_for_backward(variants[name][0], (sizes := list[int]()).append):
+                run()
+            kept[name] = sum(sizes)
+        timers[OURS].take_shares()
+        times = race_in_cycles(runs, ours.device, seconds, REFRESH_EVERY)
+        shares = timers[OURS].take_shares()
+        shape = train.batch, ours.config.model.channels, train.crop, train.crop
+        return replace(_result(runs, times, kept, shape, ours.device), shares=shares)
 
-    def stepper(module: nn.Module, given: Tensor) -> Run:
-        optimizer = torch.optim.Adam(module.parameters(), lr=0, fused=True)
-        outputs = model.config.model.output_channels
-        target = given if outputs == given.shape[1] else given[:, :1].expand(-1, outputs, -1, -1)
 
-        def step() -> None:
-            with training_precision(x.device):
-                loss = F.mse_loss(module(given), target).log()
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-        return step
-
-    runs = {name: stepper(*variant) for name, variant in variants.items()}
-    _compile_now(runs, warn)
-    kept = {}
-    for name in runs:
-        (module, given), sizes = variants[name], list[int]()
-        with saved_for_backward(module, sizes.append), training_precision(x.device):
-            module(given)
-        kept[name] = sum(sizes)
-    return _race(runs, kept, x, seconds)
-
-
-def _variants(
-    model: Network, twin: Any, x: Tensor, compiled: bool, freezing: bool
-) -> dict[str, tuple[Any, Tensor]]:
-    def channels_last() -> Any:
-        return copy.deepcopy(twin).to(memory_format=torch.channels_last)
-
-    variants = {
-        OURS: (model, x),
-        "torch NCHW": (twin, x.contiguous()),
-        "torch channels_last": (channels_last(), x),
-    }
-    if compiled:
-        torch.compiler.reset()
-        options: Any = {"freezing": freezing}  # Packs the weights and fuses ReLU into them.
-        variants[COMPILED] = torch.compile(channels_last(), dynamic=False, options=options), x
-    return variants
+def _compiled(twin: Network, freezing: bool) -> Any:
+    torch.compiler.reset()
+    options: Any = {"freezing": freezing}  # Packs the weights and fuses ReLU into them.
+    return torch.compile(twin, dynamic=False, options=options)
 
 
 def _compile_now(runs: dict[str, Run], warn: Warn) -> None:
@@ -126,20 +130,6 @@ def _compile_now(runs: dict[str, Run], warn: Warn) -> None:
         del runs[COMPILED]
 
 
-def _onnx_runtime(model: Network, x: Tensor) -> Run:
-    import onnxruntime  # Both of these need the onnx extra.
-
-    from segtool.model.onnx_graph import to_onnx
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Its threads would otherwise spin on through the next contender's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(to_onnx(model), options, ["CPUExecutionProvider"])
-    feed = {"image": x.contiguous().numpy()}
-    return lambda: torch.from_numpy(session.run(None, feed)[0])
-
-
 def _dncnn(x: Tensor) -> Run:
     """Twenty layers of 64 channels with BatchNorm folded away, in the faster layout."""
     widths = [x.shape[1], *[64] * 19, x.shape[1]]
@@ -151,23 +141,28 @@ def _dncnn(x: Tensor) -> Run:
     return torch.no_grad()(lambda: x - network(x))
 
 
-def _race(runs: dict[str, Run], kept: dict[str, int], x: Tensor, seconds: float) -> Race:
-    times = race(runs, x.device, seconds)
-    contenders = [
-        Contender(name, *times[name], None if name == ONNX else _peak(run, x), kept.get(name))
-        for name, run in runs.items()
-    ]
-    best = min((c for c in contenders if c.name.startswith("torch")), key=lambda c: c.ms)
+def _result(
+    runs: dict[str, Run],
+    times: dict[str, Timing],
+    kept: dict[str, int],
+    shape: tuple[int, ...],
+    device: torch.device,
+) -> Race:
+    contenders = []
+    for name, run in runs.items():
+        peak = None if name in (ONNX_RUNTIME, OPENVINO) else _peak(run, device)
+        contenders.append(Contender(name, *times[name], peak, kept.get(name)))
+    best = min((c for c in contenders if c.name not in (OURS, DNCNN)), key=lambda c: c.ms)
     ratio = kept[OURS] / kept[best.name] if kept else None
-    return Race(tuple(x.shape), contenders, best.name, best.ms / times[OURS].ms, ratio)
+    return Race(shape, contenders, best.name, best.ms / times[OURS].ms, ratio)
 
 
-def _peak(run: Run, x: Tensor) -> int:
-    if x.is_cuda:
-        torch.cuda.reset_peak_memory_stats(x.device)
-        before = torch.cuda.memory_allocated(x.device)
+def _peak(run: Run, device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
         run()
-        return torch.cuda.max_memory_allocated(x.device) - before
+        return torch.cuda.max_memory_allocated(device) - before
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
         run()
     assert profiler is not None and profiler.kineto_results is not None

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from segtool.devices import synchronize
 from segtool.stopwatch import Clock
@@ -49,18 +50,30 @@ def take_turns(
 def race(
     contenders: Mapping[Key, Callable[[], object]], device: torch.device, seconds: float
 ) -> dict[Key, Timing]:
-    clock = Clock(device)
     calls = 1 if device.type == "cpu" else 5  # Queued launches hide each other's latency.
+    timed = {key: _timed(run, device, calls) for key, run in contenders.items()}
+    return {key: Timing.of(times) for key, times in take_turns(timed, seconds).items()}
 
-    def timed(run: Callable[[], object]) -> Callable[[], float]:
-        def measure() -> float:
-            synchronize(device)
-            start = clock.now()
-            for _ in range(calls):
-                run()
-            return clock.milliseconds(start, clock.now()) / calls
 
-        return measure
+def race_in_cycles(
+    contenders: Mapping[Key, Callable[[], object]], device: torch.device, seconds: float, cycle: int
+) -> dict[Key, Timing]:
+    """For work that repeats only after `cycle` calls. Each sample is the mean of a whole cycle."""
+    timed = {key: _timed(run, device, cycle // _FEWEST_ROUNDS) for key, run in contenders.items()}
+    return {
+        key: Timing.of(sliding_window_view(times, _FEWEST_ROUNDS).mean(1).tolist())
+        for key, times in take_turns(timed, seconds).items()
+    }
 
-    samples = take_turns({key: timed(run) for key, run in contenders.items()}, seconds)
-    return {key: Timing.of(times) for key, times in samples.items()}
+
+def _timed(run: Callable[[], object], device: torch.device, calls: int) -> Callable[[], float]:
+    clock = Clock(device)
+
+    def measure() -> float:
+        synchronize(device)
+        start = clock.now()
+        for _ in range(calls):
+            run()
+        return clock.milliseconds(start, clock.now()) / calls
+
+    return measure

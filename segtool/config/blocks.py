@@ -32,7 +32,7 @@ class BlockSpec:
     lane: bool = False
     """Beside the unpool, a 1x1 convolution of its input is enlarged and added."""
     ties: bool = True
-    """Whether a switch depends on its result."""
+    """Whether a switch that is used depends on its result."""
 
     @property
     def area(self) -> float:
@@ -77,7 +77,6 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
             skip = last and config.skips and not (lane and level == 0)
             blocks.append(BlockSpec("encoder", *shape, norm, True, None, pool, skip))
             width = outputs
-    ties = config.rounds > 1
     pools = [block for block in blocks if block.pool]
     for level, stage in zip(reversed(range(depth)), config.decoder, strict=True):
         for i, outputs in enumerate(stage if level else [*stage, config.output_channels]):
@@ -98,12 +97,19 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
                     None,
                     skip,
                     lane=laned,
-                    ties=ties,
                 )
             )
             _check_fit(pools[level], blocks[-1])
             width = outputs
-    return [replace(block, bias=config.bias and not block.norm) for block in blocks]
+    deepest = max((block.level for block in blocks if block.unpool == "max"), default=-1)
+    return [
+        replace(
+            block,
+            bias=config.bias and not block.norm,
+            ties=config.rounds > 1 or (block.half == "encoder" and block.level <= deepest),
+        )
+        for block in blocks
+    ]
 
 
 def _name(level: int, index: int, stage: list[int]) -> str:

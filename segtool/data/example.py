@@ -64,8 +64,12 @@ class Example(NamedTuple):
 
 def turned(array: np.ndarray, turn: int) -> np.ndarray:
     """One of the eight turns and flips of the first two axes."""
-    array = array.swapaxes(0, 1) if turn & 4 else array
-    return array[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
+    # Each pixel moves as one item. Through a view, all later work would go three values at a time.
+    array = np.ascontiguousarray(array)
+    pixels = array.reshape(*array.shape[:2], -1).view(f"V{array[0, 0].nbytes}")
+    pixels = pixels.swapaxes(0, 1) if turn & 4 else pixels
+    pixels = pixels[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1].copy()
+    return pixels.view(array.dtype).reshape(*pixels.shape[:2], *array.shape[2:])
 
 
 Prepare = Callable[[ImageFile, ImageFile | None, int], Example]

@@ -13,8 +13,8 @@ from segtool.images.conversion import Conversion
 from segtool.images.picture import Picture, as_tensor, as_values
 from segtool.images.read import ImageFile
 from segtool.inference.tiles import Tile, cut
-from segtool.model.layers import enlarged
 from segtool.model.network import Network, shrunk
+from segtool.ops import upsample_bilinear2d
 from segtool.tasks import task_of
 
 _STRIP_VALUES = 1 << 22
@@ -83,7 +83,7 @@ class Segmenter:
         step = self._strip_height(scores.shape[1] * tile.size[1])
         for top in range(rows.start, rows.stop, step):
             bottom, above = min(top + step, rows.stop), max(top // shrink - 1, 0)
-            strip = enlarged(scores[:, :, above : bottom // shrink + 2], shrink)
+            strip = upsample_bilinear2d(scores[:, :, above : bottom // shrink + 2], shrink)
             within = slice(top - above * shrink, bottom - above * shrink)
             yield slice(first + top, first + bottom), strip[:, :, within, columns]
 

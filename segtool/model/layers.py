@@ -10,6 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from segtool import ops
 from segtool.config.blocks import BlockSpec
+from segtool.ops.chain import Link
 
 
 class Bridge(NamedTuple):
@@ -26,10 +27,9 @@ def _conv(spec: BlockSpec) -> nn.Conv2d:
     return nn.Conv2d(spec.inputs, spec.outputs, spec.kernel, padding=padding, bias=spec.bias)
 
 
-def enlarged(x: Tensor, by: int, size: Sequence[int] | None = None) -> Tensor:
+def enlarged(x: Tensor, by: int, size: Sequence[int]) -> Tensor:
     """Bilinearly, and cut to the size that a pooling rounded up."""
-    x = x if by == 1 else F.interpolate(x, scale_factor=by, mode="bilinear")
-    return x if size is None else cropped(x, size)
+    return cropped(F.interpolate(x, scale_factor=by, mode="bilinear"), size)
 
 
 def cropped(x: Tensor, size: Sequence[int]) -> Tensor:
@@ -50,34 +50,33 @@ class FusedBlock(nn.Module):
     def forward(
         self, x: Tensor, bridge: Bridge | None = None, rectified: bool = False
     ) -> tuple[Tensor, ops.Switches | None]:
-        spec, norm = self.spec, self.norm
-        weight, bias = self.conv.weight, self.conv.bias
-        skip = bridge.skip if bridge else None
-        if bridge and self.lane:
-            skip = enlarged(ops.conv2d(x, self.lane.weight), 2, bridge.size)
-        if norm is not None and not norm.training and skip is None:
-            weight, bias = ops.fold_batch_norm(weight, bias, norm)
-            norm = None
-        relu = spec.relu and norm is None
-
+        spec, norm, conv = self.spec, self.norm, self.conv
+        weight, bias, relu = conv.weight, conv.bias, spec.relu
         if spec.pool == "max":
-            if norm is None:
-                return ops.conv_pool2d(x, weight, bias)
-            return ops.batch_norm_relu_pool2d(ops.conv2d(x, weight), norm)
+            return ops.conv_pool2d(x, weight, bias, relu, spec.ties, norm=norm)
         if bridge is None:
-            x = ops.conv2d(x, weight, bias, relu, spec.ties)
-        elif spec.unpool == "max":
-            x = ops.unpool_conv2d(x, bridge.switches, weight, bias, relu, skip, rectified)
+            x = ops.conv2d(x, weight, bias, relu, spec.ties, norm=norm)
+            return ops.avg_pool2d(x, 2, ceil_mode=True) if spec.pool else x, None
+
+        size, switches, skip = bridge
+        if self.lane:
+            lane = ops.upsample_bilinear2d(ops.conv2d(x, self.lane.weight), 2, size)
+            skip = lane if skip is None else lane + skip
+        if spec.unpool == "max":
+            x = ops.unpool_conv2d(x, switches, weight, bias, relu, skip, rectified, norm=norm)
+        elif spec.unpool == "bilinear":
+            x = ops.conv2d(x, weight, bias, ties=spec.ties)
+            x = ops.upsample_bilinear2d(x, 2, size, skip=skip, norm=norm, relu=relu)
         else:
-            if spec.unpool == "bilinear":
-                x = enlarged(ops.conv2d(x, weight, bias, ties=spec.ties), 2, bridge.size)
-            else:
-                x = ops.upsample_conv2d(x, weight, bias)[..., : bridge.size[0], : bridge.size[1]]
+            x = cropped(ops.upsample_conv2d(x, weight, bias), size)
             x = x if skip is None else x + skip
-            x = x.relu_() if relu else x
-        if norm is not None:
-            x = ops.batch_norm2d(x, norm, spec.relu)
-        return ops.avg_pool2d(x, 2, ceil_mode=True) if spec.pool else x, None
+            x = ops.batch_norm2d(x, norm, relu) if norm else x.relu_() if relu else x
+        return x, None
+
+    def link(self) -> Link:
+        spec, conv = self.spec, self.conv
+        steps = spec.relu, spec.ties, bool(spec.pool), bool(spec.unpool)
+        return Link(conv.weight, conv.bias, *steps, skip=spec.skip and bool(spec.unpool))
 
 
 class StockBlock(nn.Module):
@@ -100,7 +99,8 @@ class StockBlock(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         skip = bridge.skip if bridge else None
         if bridge and self.lane:
-            skip = enlarged(self.lane(x), 2, bridge.size)
+            lane = enlarged(self.lane(x), 2, bridge.size)
+            skip = lane if skip is None else lane + skip
         if bridge is None:
             x = self.conv(x)
         elif self.spec.unpool == "bilinear":

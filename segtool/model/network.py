@@ -13,7 +13,9 @@ from segtool.config.file import load_config
 from segtool.config.sections import Config
 from segtool.model.layers import Bridge, FusedBlock, StockBlock, cropped, enlarged
 from segtool.model.linear import Analysis, Synthesis
+from segtool.ops.chain import Link, conv_chain
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
+from segtool.ops.registry import fuses
 
 Backend = Literal["segtool", "torch"]
 MID_GREY = 0.5
@@ -44,6 +46,7 @@ class Network(nn.Module):
         self.config = config
         self.shape = shape = config.model
         self._pool: Any = ops.avg_pool2d if backend == "segtool" else F.avg_pool2d
+        self._enlarge: Any = ops.upsample_bilinear2d if backend == "segtool" else enlarged
         self.linear = nn.ModuleDict()
         if shape.linear:
             self.linear.update({"encoder": Analysis(shape), "decoder": Synthesis(shape)})
@@ -54,7 +57,18 @@ class Network(nn.Module):
             means, spreads = torch.tensor([shape.means, shape.spreads])[..., None, None]
             self.gains = nn.Buffer(1 / spreads, persistent=False)
             self.offsets = nn.Buffer(-means / spreads, persistent=False)
+        self._links: list[Link] = []
         self._initialise()
+
+    def chain(self) -> None:
+        """From now on, trains a round as one autograd node if it can, and no hook is watching.
+        There is then no second derivative, and the parameters must stay the same objects."""
+        shape, blocks = self.shape, list(self.blocks())
+        plain = shape.pooling == "max" and not (
+            shape.batch_norm or shape.smooth or shape.latent_step
+        )
+        if plain and isinstance(blocks[0], FusedBlock) and fuses("conv", *self.parameters()):
+            self._links = [block.link() for block in blocks]
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
         """Fewer `rounds` are faster and coarser. None at all leaves the linear lane alone.
@@ -68,7 +82,8 @@ class Network(nn.Module):
         *_, out = self._code(small := shrunk(x, shrink, self._pool), rounds, finish=True)
         if out is None:
             raise ValueError("with no linear lane, the model needs at least one round")
-        out = enlarged(cropped(out, small.shape[2:]) + MID_GREY, shrink, x.shape[2:])
+        out = cropped(out, small.shape[2:]) + MID_GREY
+        out = out if shrink == 1 else self._enlarge(out, shrink, x.shape[2:])
         return out.contiguous(memory_format=layout(is_channels_last(x)))
 
     def encode(self, x: Tensor) -> Code:
@@ -104,11 +119,15 @@ class Network(nn.Module):
             latents.append(self._rounded(self.linear["encoder"](x := as_channels_last(x))))
             out = self.linear["decoder"](latents[0], x.shape[2:])
         for number in range(rounds):
-            latent, bridges = self._down(x if out is None else x - out)
+            rest = x if out is None else x - out
+            out = x if out is None and shape.residual else out
+            if finish and self._links and torch.is_grad_enabled() and not self._forward_hooks:
+                out = conv_chain(rest, self._links, out)
+                continue
+            latent, bridges = self._down(rest)
             latents.append(latent)
             every_bridge += bridges
             if finish or number < rounds - 1:
-                out = x if out is None and shape.residual else out
                 out = self._up(latent, bridges, out, rectified=shape.latent_step is None)
         return latents, every_bridge, out
 
@@ -127,8 +146,13 @@ class Network(nn.Module):
     ) -> Tensor:
         """`rectified` says that the latent comes straight from the encoder's last ReLU."""
         for block in self.blocks("decoder"):
-            x, _ = block(x, bridges[block.spec.level] if block.spec.unpool else None, rectified)
-            rectified = block.spec.relu
+            spec = block.spec
+            bridge = bridges[spec.level] if spec.unpool else None
+            if (
+                bridge and spec.name == "out" and bridge.skip is None
+            ):  # The kernel adds it for free.
+                bridge, so_far = bridge._replace(skip=so_far), None
+            x, rectified = block(x, bridge, rectified)[0], spec.relu
         return x if so_far is None else so_far + x
 
     def _rounded(self, latent: Tensor) -> Tensor:

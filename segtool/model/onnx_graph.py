@@ -16,6 +16,7 @@ except ImportError as error:
     raise SegtoolError("export needs the onnx extra, segtool[onnx]: pip install onnx") from error
 
 OPSET, _IR_VERSION = 19, 9
+_BEYOND = (1 << 31) - 1
 _WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 
 
@@ -80,12 +81,13 @@ def _linear_lane(graph: "_Graph", twin: Any, x: str) -> str:
 
 def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
     bridges: dict[int, tuple[str, str, str]] = {}
+    unpooled = {spec.level for spec in twin.shape.blocks if spec.unpool == "max"}
     for block in twin.blocks():
         spec, source = block.spec, x
         if spec.unpool:
-            shape, indices, skip = bridges[spec.level]
+            shape, switches, skip = bridges[spec.level]
         if spec.unpool == "max":
-            x = _unpool(graph, x, indices, shape)
+            x = _unpool(graph, x, switches, shape)
         elif spec.unpool == "average":
             x = _enlarged(graph, x, 2, "nearest")
         weights = map(graph.constant, block.conv.state_dict().values())
@@ -105,12 +107,10 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
         if spec.relu:
             x = graph.add("Relu", x)
         if spec.pool:
-            bridges[spec.level] = graph.add("Shape", x), f"switches{len(graph.nodes)}", source
-        if spec.pool == "max":
-            x = graph.add("MaxPool", x, **_WINDOW)
-            graph.nodes[-1].output.append(bridges[spec.level][1])
-        elif spec.pool:
-            x = graph.add("AveragePool", x, **_WINDOW)
+            big, shape = x, graph.add("Shape", x)
+            x = graph.add("MaxPool" if spec.pool == "max" else "AveragePool", big, **_WINDOW)
+            switches = _switches(graph, big, x) if spec.level in unpooled else ""
+            bridges[spec.level] = shape, switches, source
         if spec.pool and len(bridges) == len(twin.shape.encoder):
             x = _rounded(graph, twin, x)
     return x
@@ -142,12 +142,24 @@ def _rounded(graph: "_Graph", twin: Any, x: str) -> str:
     return graph.add("Mul", graph.add("Round", graph.add("Div", x, step)), step)
 
 
-def _unpool(graph: "_Graph", x: str, indices: str, shape: str) -> str:
-    """Not MaxUnpool, which refuses an odd size that the pool rounded up."""
-    flat = graph.constant([-1])
-    zeros = graph.add("ConstantOfShape", graph.add("ReduceProd", shape))
-    places, values = (graph.add("Reshape", name, flat) for name in (indices, x))
-    return graph.add("Reshape", graph.add("ScatterElements", zeros, places, values), shape)
+def _switches(graph: "_Graph", big: str, maxima: str) -> str:
+    """The place of each window's first maximum. Runtimes refuse MaxPool's own indices, or are slow
+    with them."""
+    big, places = _whole_cells(graph, big, 2), graph.constant(np.float32(3))
+    for place in 2, 1, 0:
+        limits = [place // 2, place % 2], [_BEYOND] * 2, [2, 3], [2, 2]
+        found = graph.add("Equal", graph.add("Slice", big, *map(graph.constant, limits)), maxima)
+        places = graph.add("Where", found, graph.constant(np.float32(place)), places)
+    return places
+
+
+def _unpool(graph: "_Graph", x: str, switches: str, shape: str) -> str:
+    size = graph.add("Gather", graph.add("Shape", x), graph.constant([2, 3]))
+    window = graph.constant(np.arange(4, dtype=np.float32).reshape(2, 2))
+    x, switches = (_enlarged(graph, name, 2, "nearest") for name in (x, switches))
+    chosen = graph.add("Equal", switches, graph.add("Tile", window, size))
+    kept = graph.add("Mul", graph.add("Cast", chosen, to=TensorProto.FLOAT), x)
+    return _cropped(graph, kept, shape)
 
 
 class _Graph:

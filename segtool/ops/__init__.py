@@ -7,6 +7,7 @@ from segtool.ops.batch_norm import (
     fold_batch_norm,
     relu_pool2d,
 )
+from segtool.ops.bilinear import upsample_bilinear2d
 from segtool.ops.conv import conv2d, conv_pool2d, unpool_conv2d, upsample_conv2d
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
@@ -25,6 +26,7 @@ __all__ = [
     "max_unpool2d",
     "relu_pool2d",
     "unpool_conv2d",
+    "upsample_bilinear2d",
     "upsample_conv2d",
     "upsample_nearest2d",
 ]

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from segtool.ops.arguments import Finish
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
-from segtool.ops.registry import backend, define, refuse_tangents
+from segtool.ops.registry import backend_of, define, fuses, refuse_tangents
 from segtool.ops.switches import Switches
-
-_FUSED_DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16, torch.bfloat16)}
 
 
 class Recipe(NamedTuple):
@@ -76,14 +75,30 @@ def fold_batch_norm(
     weight: Tensor, bias: Tensor | None, norm: torch.nn.BatchNorm2d
 ) -> tuple[Tensor, Tensor]:
     """The filter and bias of one convolution that equals this one and `norm` in eval mode."""
-    assert norm.running_mean is not None and norm.running_var is not None
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    offset = -norm.running_mean if bias is None else bias - norm.running_mean
-    return weight * scale.view(-1, 1, 1, 1), torch.addcmul(norm.bias, offset, scale)
+    scale, shift = scale_and_shift(norm, bias)
+    return weight * scale.view(-1, 1, 1, 1), shift
+
+
+def scale_and_shift(
+    norm: torch.nn.BatchNorm2d, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """What adding `bias` and then `norm` in eval mode come to."""
+    mean, variance = norm.running_mean, norm.running_var
+    assert mean is not None and variance is not None
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    return scale, torch.addcmul(norm.bias, mean if bias is None else mean - bias, scale, value=-1)
+
+
+def is_fixed(norm: torch.nn.BatchNorm2d, channels: int, like: Tensor) -> bool:
+    """Whether `norm` is a plain scale and shift, for that many channels of such a tensor."""
+    if norm.training or not (norm.affine and norm.track_running_stats):
+        return False
+    weight = norm.weight
+    return (weight.shape, weight.dtype, weight.device) == ((channels,), like.dtype, like.device)
 
 
 def _fusable(x: Tensor) -> bool:
-    return x.dim() == 4 and x.numel() > 0 and x.dtype in _FUSED_DTYPES.get(x.device.type, ())
+    return x.dim() == 4 and fuses("batch_norm", x)
 
 
 def _is_learning(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:
@@ -182,7 +197,7 @@ def _allocate_moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _run_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     moments = _allocate_moments(x)
-    backend(x.device.type).channel_moments(as_channels_last(x), *moments)
+    backend_of(x).channel_moments(as_channels_last(x), *moments)
     return moments
 
 
@@ -197,9 +212,9 @@ def _run_finish(
     x: Tensor, scale: Tensor | None, shift: Tensor | None, relu: bool, pool: bool
 ) -> tuple[Tensor, Tensor]:
     out, switches = _allocate_finish(x, scale, shift, relu, pool)
-    kernel = backend(x.device.type).scale_and_finish
     scale, shift = (t if t is None else t.contiguous() for t in (scale, shift))
-    kernel(as_channels_last(x), scale, shift, relu, out, switches if pool else None)
+    finish = Finish(out, None, scale, shift, relu, switches if pool else None)
+    backend_of(x).scale_and_finish(as_channels_last(x), finish)
     return out, switches
 
 
@@ -214,7 +229,7 @@ def _run_backward(
     # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
     x, stats, grad = as_channels_last(x), stats.contiguous(), as_channels_last(grad)
     switches = None if switches is None else switches.contiguous()
-    backend(x.device.type).batch_norm_backward(x, stats, grad, switches, relu, *grads)
+    backend_of(x).batch_norm_backward(x, stats, grad, switches, relu, *grads)
     return grads
 
 

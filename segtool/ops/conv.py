@@ -2,42 +2,60 @@
 
 Each keeps the picture's size, so its filter is square and odd. Float32 on the CPU runs as one fused
 kernel. Other dtypes, and CUDA, use the library's convolution between our other ops.
+
+`norm` is a BatchNorm that comes just before the ReLU. `ties=False` allows a faster method, which
+rounds flat areas unevenly: it is for results on which no switch that is used depends.
 """
 
 import torch
 from torch import Tensor
+from torch.nn import BatchNorm2d
 from torch.nn import functional as F
 
-from segtool.ops.batch_norm import relu_pool2d
-from segtool.ops.fused_conv import fused_conv
+from segtool.ops.batch_norm import (
+    batch_norm2d,
+    batch_norm_relu_pool2d,
+    fold_batch_norm,
+    is_fixed,
+    relu_pool2d,
+    scale_and_shift,
+)
+from segtool.ops.fused_conv import Steps, fused_conv
 from segtool.ops.geometry import halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
+from segtool.ops.registry import fuses
 from segtool.ops.switches import Switches
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False, ties: bool = True
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    relu: bool = False,
+    ties: bool = True,
+    *,
+    norm: BatchNorm2d | None = None,
 ) -> Tensor:
-    """Convolution, then ReLU if asked.
-
-    Where no max pool follows, `ties=False` allows a faster method. It rounds flat areas unevenly.
-    """
-    if _fusable("conv2d", x, weight, bias):
-        return fused_conv(x, weight, bias, relu=relu, ties=ties)[0]
-    out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
-    return out.relu_() if relu else out
+    """Convolution, then ReLU if asked."""
+    _check("conv2d", x, weight, bias)
+    return _layer(x, weight, bias, norm, Steps(relu, ties=ties))[0]
 
 
 def conv_pool2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = True
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    relu: bool = True,
+    ties: bool = True,
+    *,
+    norm: BatchNorm2d | None = None,
 ) -> tuple[Tensor, Switches]:
     """Convolution, ReLU and a 2x2 max pool that rounds up. The full-size result is never stored."""
-    if _fusable("conv_pool2d", x, weight, bias):
-        values, packed = fused_conv(x, weight, bias, relu=relu, pool=True)
-        return values, Switches(packed, halving(x.shape[2], x.shape[3]), tuple(values.shape))
-    out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
-    return relu_pool2d(out) if relu else max_pool2d(out, 2, ceil_mode=True)
+    _check("conv_pool2d", x, weight, bias)
+    values, switches = _layer(x, weight, bias, norm, Steps(relu, pool=True, ties=ties))
+    assert switches is not None
+    return values, switches
 
 
 def unpool_conv2d(
@@ -48,27 +66,21 @@ def unpool_conv2d(
     relu: bool = False,
     skip: Tensor | None = None,
     rectified: bool = False,
+    *,
+    norm: BatchNorm2d | None = None,
 ) -> Tensor:
     """Max unpool, convolution, plus `skip`, then ReLU if asked. The unpooled tensor is never built.
 
     `rectified` promises that `values` came from a ReLU. That would discard the gradient of its
     zeros, so it need not be computed.
     """
-    op = "unpool_conv2d"
-    fusable = _fusable(op, values, weight, bias, skip)
+    _check("unpool_conv2d", values, weight, bias)
     shape = (values.shape[0], weight.shape[0], *switches.input_size)
     if skip is not None and skip.shape != shape:
         raise ValueError(
-            f"{op}: skip must have the output's shape {shape}, got {tuple(skip.shape)}"
+            f"unpool_conv2d: skip must have the output's shape {shape}, got {tuple(skip.shape)}"
         )
-    if fusable and switches.geometry.is_halving:
-        fitted = switches.fitted(op, values, 1)
-        return fused_conv(
-            values, weight, bias, relu=relu, unpool=fitted, skip=skip, rectified=rectified
-        )[0]
-    out = conv2d(max_unpool2d(values, switches), weight, bias)
-    out = out if skip is None else out + skip
-    return out.relu_() if relu else out
+    return _layer(values, weight, bias, norm, Steps(relu, rectified=rectified), switches, skip)[0]
 
 
 def upsample_conv2d(
@@ -94,13 +106,43 @@ def _check(op: str, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
         raise ValueError(f"{op}: bias must be ({weight.shape[0]},), got {tuple(bias.shape)}")
 
 
-def _fusable(
-    op: str, x: Tensor, weight: Tensor, bias: Tensor | None, skip: Tensor | None = None
-) -> bool:
-    _check(op, x, weight, bias)
-    for tensor in (x, weight, bias, skip):
-        if tensor is not None and not (
-            tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() > 0
-        ):
-            return False
-    return not torch.is_autocast_enabled("cpu")
+def _layer(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    norm: BatchNorm2d | None,
+    steps: Steps,
+    unpool: Switches | None = None,
+    skip: Tensor | None = None,
+) -> tuple[Tensor, Switches | None]:
+    fused = fuses("conv", x, weight, bias, skip) and weight.numel() > 0
+    fused = fused and not torch.is_autocast_enabled("cpu")
+    if unpool is not None and fused and unpool.geometry.is_halving:
+        unpool = unpool.fitted("unpool_conv2d", x, 1)
+    elif unpool is not None:
+        x, unpool = max_unpool2d(x, unpool), None
+    scale = None
+    if norm is not None and is_fixed(norm, weight.shape[0], weight):
+        if fused and not torch.is_grad_enabled():
+            (scale, bias), norm = scale_and_shift(norm, bias), None
+        elif skip is None:
+            (weight, bias), norm = fold_batch_norm(weight, bias, norm), None
+
+    if fused and norm is None:
+        out, packed = fused_conv(x, weight, unpool, skip, scale, bias, steps)
+        if not steps.pool:
+            return out, None
+        return out, Switches(packed, halving(x.shape[2], x.shape[3]), tuple(out.shape))
+    if fused:
+        bare = Steps(False, False, steps.rectified, steps.ties)
+        out = fused_conv(x, weight, unpool, skip, None, bias, bare)[0]
+    else:
+        out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
+        out = out if skip is None else out + skip
+    if steps.pool and steps.relu:
+        return relu_pool2d(out) if norm is None else batch_norm_relu_pool2d(out, norm)
+    if norm is not None:
+        out = batch_norm2d(out, norm, steps.relu)
+    elif steps.relu:
+        out = out.relu_()
+    return max_pool2d(out, 2, ceil_mode=True) if steps.pool else (out, None)

@@ -1,29 +1,37 @@
-"""One autograd node for [unpool,] convolution, bias, [skip, ReLU, pool] on the CPU.
+"""One autograd node for [unpool,] convolution, bias, [skip, ReLU, pool].
 
 Forward takes the sparse path when the input is unpooled, and backward when the output was pooled:
 a gradient that comes back through a max pool is an unpooled tensor too.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
+from segtool.ops.arguments import GATES_PER_WORD, Conv, Finish
 from segtool.ops.batch_norm import Recipe, recipe_for, refuse_second_derivative
-from segtool.ops.cpu import conv as launch
 from segtool.ops.geometry import as_channels_last, halving, new_image
 from segtool.ops.max_unpool import gather, scatter
-from segtool.ops.registry import define, holds_switches, refuse_tangents
+from segtool.ops.reference.conv import behind_gates
+from segtool.ops.registry import backend_of, define, holds_switches, refuse_tangents
 from segtool.ops.switches import Switches
 
-_GATES_PER_WORD = 16
+
+class Steps(NamedTuple):
+    """See ops/conv.py. A layer that pools does not unpool."""
+
+    relu: bool
+    pool: bool = False
+    rectified: bool = False
+    ties: bool = True
 
 
 class _FusedConv(torch.autograd.Function):
-    """`size` is the convolution's. `unpool` and `pool` are never used together."""
+    """`size` is the convolution's."""
 
     @staticmethod
     def forward(
@@ -34,12 +42,10 @@ class _FusedConv(torch.autograd.Function):
         skip: Tensor | None,
         unpool: Tensor | None,
         size: list[int],
-        relu: bool,
-        pool: bool,
-        rectified: bool,
-        ties: bool,
+        steps: Steps,
     ) -> tuple[Tensor, Tensor]:
-        out, switches = _forward(x, weight, bias, skip, unpool, size, relu, pool, ties)
+        relu, pool, rectified, ties = steps
+        out, switches = _forward(x, weight, unpool, size, pool, ties, skip, None, bias, relu)
         recipe = recipe_for(x)
         source = (x,) if recipe is None else recipe[:3]
         # ReLU's gates are kept in place of `out`, which the caller may then change in place.
@@ -69,31 +75,26 @@ class _FusedConv(torch.autograd.Function):
             grad_weight if wants_weight else None,
             grad_bias if wants_bias else None,
             (grad if gates is None else gated) if wants_skip else None,
-            *[None] * 6,
+            *[None] * 3,
         )
 
 
 def fused_conv(
     x: Tensor,
     weight: Tensor,
+    unpool: Switches | None,
+    skip: Tensor | None,
+    scale: Tensor | None,
     bias: Tensor | None,
-    *,
-    relu: bool,
-    pool: bool = False,
-    unpool: Switches | None = None,
-    skip: Tensor | None = None,
-    rectified: bool = False,
-    ties: bool = True,
+    steps: Steps,
 ) -> tuple[Tensor, Tensor]:
-    """The result and, with `pool`, its packed switches."""
+    """The result and, if pooled, its packed switches. A `scale` needs gradients to be off."""
     size = [x.shape[2], x.shape[3]] if unpool is None else list(unpool.input_size)
     packed = None if unpool is None else unpool.packed
-    given = x, weight, bias, skip, packed, size, relu, pool
     if torch.is_grad_enabled():
-        return _FusedConv.apply(*given, rectified, ties)
-    for tensor in filter(torch.is_tensor, given[:4]):
-        refuse_tangents("conv2d", tensor)
-    return _forward(*given, ties)
+        return _FusedConv.apply(x, weight, bias, skip, packed, size, steps)
+    refuse_tangents("conv2d", x, weight, bias, skip)
+    return _forward(x, weight, packed, size, steps.pool, steps.ties, skip, scale, bias, steps.relu)
 
 
 def _differentiable_backward(
@@ -107,7 +108,7 @@ def _differentiable_backward(
 ) -> tuple[Tensor, ...]:
     """The backward op from simple ones, so that autograd can take a second derivative."""
     geometry, padding = list(halving(*size)), weight.shape[2] // 2
-    gated = _gated(grad, gates)
+    gated = behind_gates(grad, gates)
     full = gated if pool is None else scatter(gated, geometry, pool, False)
     source = x if unpool is None else scatter(x, geometry, unpool, False)
     grad_x = F.conv_transpose2d(full, weight, padding=padding)
@@ -117,67 +118,53 @@ def _differentiable_backward(
     return grad_x, grad_weight, gated.sum((0, 2, 3)), gated
 
 
-def _gated(grad: Tensor, gates: Tensor | None) -> Tensor:
-    if gates is None:
-        return grad
-    bits = gates[..., None] >> torch.arange(_GATES_PER_WORD, dtype=gates.dtype) & 1
-    return grad.where(bits.flatten(-2)[..., : grad.shape[1]].permute(0, 3, 1, 2).bool(), 0)
-
-
 def _allocate_gates(out: Tensor) -> Tensor:
-    words = (out.shape[1] + _GATES_PER_WORD - 1) // _GATES_PER_WORD
+    words = (out.shape[1] + GATES_PER_WORD - 1) // GATES_PER_WORD
     return out.new_empty(out.shape[0], *out.shape[2:], words, dtype=torch.int16)
 
 
 def _run_gates(out: Tensor) -> Tensor:
     gates = _allocate_gates(out)
-    launch.mark_gates(as_channels_last(out), gates)
+    backend_of(out).mark_gates(as_channels_last(out), gates)
     return gates
 
 
-def _shape(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> launch.Conv:
+def conv_of(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> Conv:
     outputs, inputs, kernel, _ = weight.shape
     g = halving(*size)
     expected = (inputs, *size) if unpool is None else (inputs, g.out_height, g.out_width)
     if x.shape[1:] != expected or not (unpool is None or holds_switches(unpool, g, x)):
         raise ValueError(f"conv2d: {tuple(x.shape)} or its switches do not fit a size of {size}")
-    return launch.Conv(x.shape[0], size[0], size[1], inputs, outputs, kernel)
+    return Conv(x.shape[0], size[0], size[1], inputs, outputs, kernel)
 
 
 def _allocate_forward(
-    x: Tensor,
-    weight: Tensor,
-    _b: Any,
-    _s: Any,
-    _u: Any,
-    size: list[int],
-    _r: Any,
-    pool: bool,
-    *_: Any,
+    x: Tensor, weight: Tensor, _: Any, size: list[int], pool: bool, *__: Any
 ) -> tuple[Tensor, Tensor]:
-    g = halving(*size)
     if not pool:
-        return new_image(x, weight.shape[0], *g[1:3], 1), x.new_empty(0, dtype=torch.uint8)
-    out = new_image(x, weight.shape[0], *g[3:5], 1)
+        return new_image(x, weight.shape[0], size[0], size[1], 1), x.new_empty(0, dtype=torch.uint8)
+    g = halving(*size)
+    out = new_image(x, weight.shape[0], g.out_height, g.out_width, 1)
     return out, g.new_switches(out)
 
 
 def _run_forward(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    skip: Tensor | None,
     unpool: Tensor | None,
     size: list[int],
-    relu: bool,
     pool: bool,
     ties: bool,
+    skip: Tensor | None,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    relu: bool,
 ) -> tuple[Tensor, Tensor]:
-    c = _shape(x, weight, unpool, size)
-    out, switches = _allocate_forward(x, weight, bias, skip, unpool, size, relu, pool)
-    bias = None if bias is None else bias.contiguous()
+    c, launch = conv_of(x, weight, unpool, size), backend_of(x)
+    out, switches = _allocate_forward(x, weight, unpool, size, pool)
+    shift = None if shift is None else shift.contiguous()
     skip = None if skip is None else as_channels_last(skip)
-    finish = launch.Finish(out, bias, skip, relu, switches if pool else None)
+    finish = Finish(out, skip, scale, shift, relu, switches if pool else None)
     if unpool is None:
         launch.dense_conv(c, as_channels_last(x), weight.contiguous(), finish, ties)
     else:
@@ -192,7 +179,7 @@ def _allocate_backward(
     return (
         new_image(x, *x.shape[1:], 1) if wants_x else x.new_empty(0),  # type: ignore[call-arg]
         weight.new_empty(weight.shape if wants_weight else 0),
-        weight.new_empty(weight.shape[0] if wants_bias or gates is not None else 0),
+        weight.new_empty(weight.shape[0] if wants_bias else 0),
         x.new_empty(0) if gates is None else new_image(grad, *grad.shape[1:], 1),  # type: ignore[call-arg]
     )
 
@@ -212,67 +199,50 @@ def _run_backward(
 ) -> tuple[Tensor, ...]:
     # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
     gates, unpool, pool = (t if t is None else t.contiguous() for t in (gates, unpool, pool))
-    c = _shape(x, weight, unpool, size)
+    c, launch = conv_of(x, weight, unpool, size), backend_of(x)
     results = _allocate_backward(grad, x, weight, gates, wants_weight, wants_x, wants_bias)
     grad_x, grad_weight, grad_bias, gated = results
     grad, x, weight = as_channels_last(grad), as_channels_last(x), weight.contiguous()
     if gates is not None or wants_bias:
-        launch.gate_and_sum(grad, gates, gated, grad_bias)
+        launch.gate_and_sum(grad, gates, gated, grad_bias if wants_bias else None)
         grad = grad if gates is None else gated
-    if unpool is not None:
-        wanted = grad_x if wants_x else None, grad_weight if wants_weight else None
-        launch.sparse_conv_backward(c, x, unpool, weight, grad, *wanted, rectified)
-    elif pool is not None:
-        if wants_weight:
-            launch.sparse_conv_backward(
-                c.reversed(), grad, pool, weight, x, None, grad_weight, False
-            )
-        if wants_x:
-            launch.sparse_conv(c.reversed(), grad, pool, weight, launch.Finish(grad_x))
-    else:
-        if wants_weight:
-            launch.dense_filter_grad(c, x, grad, grad_weight)
-        if wants_x:
-            launch.dense_conv(c.reversed(), grad, weight, launch.Finish(grad_x))
+    finish = (
+        Finish(grad_x, gate=x if rectified and unpool is not None else None) if wants_x else None
+    )
+    launch_backward(c, x, weight, unpool, pool, grad, finish, grad_weight if wants_weight else None)
     return results
 
 
-def forward_multiplies(
-    x: Tensor, weight: Tensor, _b: Any, _s: Any, unpool: Tensor | None, size: list[int], *rest: Any
-) -> int:
-    """How many the kernels really do for these arguments of the forward op."""
-    c = _shape(x, weight, unpool, size)
-    if unpool is None:
-        return launch.dense_multiplies(c, launch.dense_method(c, rest[-1], rest[-2]))
-    return launch.sparse_multiplies(c, x)
-
-
-def backward_multiplies(
-    grad: Tensor,
+def launch_backward(
+    c: Conv,
     x: Tensor,
     weight: Tensor,
-    gates: Tensor | None,
     unpool: Tensor | None,
     pool: Tensor | None,
-    size: list[int],
-    rectified: bool,
-    wants_weight: bool,
-    wants_x: bool,
-    _: bool,
-) -> int:
-    c, wanted = _shape(x, weight, unpool, size), wants_weight + wants_x
+    grad: Tensor,
+    for_x: Finish | None,
+    grad_weight: Tensor | None,
+) -> None:
+    """`grad` is past the ReLU. Behind an unpool, `for_x` can have only a gate, and that is `x`."""
+    launch, back = backend_of(x), c.reversed()
     if unpool is not None:
-        return wanted * launch.sparse_multiplies(c, x, rectified or not wants_x)
-    if pool is not None:
-        return wanted * launch.sparse_multiplies(c.reversed(), _gated(grad, gates))
-    for_x = launch.dense_multiplies(c, launch.dense_method(c.reversed()))
-    for_weight = launch.dense_multiplies(c, launch.filter_grad_method(c))
-    return wants_weight * for_weight + wants_x * for_x
+        grad_x, rectified = (for_x.out, for_x.gate is not None) if for_x else (None, False)
+        launch.sparse_conv_backward(c, x, unpool, weight, grad, grad_x, grad_weight, rectified)
+    elif pool is not None:
+        if grad_weight is not None:
+            launch.sparse_conv_backward(back, grad, pool, weight, x, None, grad_weight, False)
+        if for_x:
+            launch.sparse_conv(back, grad, pool, weight, for_x)
+    else:
+        if grad_weight is not None:
+            launch.dense_filter_grad(c, x, grad, grad_weight)
+        if for_x:
+            launch.dense_conv(back, grad, weight, for_x)
 
 
 _forward = define(
-    "_conv(Tensor x, Tensor weight, Tensor? bias, Tensor? skip, Tensor? unpool, SymInt[] size, "
-    "bool relu, bool pool, bool ties) -> (Tensor, Tensor)",
+    "_conv(Tensor x, Tensor weight, Tensor? unpool, SymInt[] size, bool pool, bool ties, "
+    "Tensor? skip, Tensor? scale, Tensor? shift, bool relu) -> (Tensor, Tensor)",
     _run_forward,
     _allocate_forward,
 )

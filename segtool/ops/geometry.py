@@ -83,9 +83,11 @@ def as_channels_last(x: Tensor) -> Tensor:
 
 def new_image(like: Tensor, channels: int, height: int, width: int, channels_last: int) -> Tensor:
     shape = like.shape[0], channels, height, width
-    return torch.empty(
-        shape, dtype=like.dtype, device=like.device, memory_format=layout(channels_last)
-    )
+    if channels_last:  # Half the time of asking for a memory format.
+        return like.new_empty_strided(
+            shape, (height * width * channels, 1, width * channels, channels)
+        )
+    return like.new_empty(shape)
 
 
 def is_channels_last(x: Tensor) -> int:

@@ -14,6 +14,12 @@ from segtool.errors import SegtoolError
 from segtool.ops.geometry import DTYPES, LARGEST_WINDOW, Geometry
 
 BACKENDS = {"cpu": "cpu", "cuda": "cuda"}
+# Every backend pools. These are the other kernels that a device has, and their dtypes. Where it has
+# none, an op is composed of the library's calls.
+FUSED: dict[str, dict[str, tuple[torch.dtype, ...]]] = {
+    "cpu": dict.fromkeys(["conv", "batch_norm", "bilinear", "soap"], (torch.float32,)),
+    "cuda": {"batch_norm": (torch.float32, torch.float16, torch.bfloat16)},
+}
 
 # Not `torch.library.custom_op`, whose first call spends seconds importing the compiler.
 _library = torch.library.Library("segtool", "DEF")
@@ -78,10 +84,11 @@ def define_differentiable(
     return call
 
 
-def refuse_tangents(op: str, x: Tensor) -> None:
+def refuse_tangents(op: str, *tensors: Tensor | None) -> None:
     """A kernel would drop a forward-mode derivative, which would then count as zero."""
     if forward_ad._current_level >= 0 and (
-        torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None
+        torch._C._are_functorch_transforms_active()
+        or any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     ):
         raise NotImplementedError(
             f"{op}: segtool's ops have no forward-mode derivative; use reverse mode, or torch's ops"
@@ -99,6 +106,21 @@ def _is_traced(x: Tensor) -> bool:
 
 def backend(device_type: str) -> ModuleType:
     return _load(BACKENDS.get(device_type, "reference"))
+
+
+def backend_of(x: Tensor) -> ModuleType:
+    return backend("cpu" if x.is_cpu else x.device.type)  # A device's type takes 0.6 us to read.
+
+
+def fuses(kernel: str, x: Tensor, *others: Tensor | None) -> bool:
+    """Whether the device has that kernel for these tensors, which must then be alike."""
+    dtype, device = x.dtype, x.device
+    if dtype not in FUSED.get("cpu" if x.is_cpu else device.type, {}).get(kernel, ()):
+        return False
+    for other in others:
+        if other is not None and (other.dtype != dtype or other.device != device):
+            return False
+    return x.numel() > 0
 
 
 @cache
@@ -167,7 +189,7 @@ def define_pair(shrink_name: str, grow_name: str, *extras: str) -> tuple[Any, An
             g = checked(geometry, x, big=shrinks, switches=rest[0] if switched else None)
             out = g.new_small(x) if shrinks else g.new_big(x)
             if out.numel():
-                getattr(backend(x.device.type), name)(g, g.dense(x), out, *rest)
+                getattr(backend_of(x), name)(g, g.dense(x), out, *rest)
             return out
 
         def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

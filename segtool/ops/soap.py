@@ -1,65 +1,18 @@
 """One step of Adam for many parameters at once, each in bases of its own."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from segtool.ops.cpu import soap as launch
-
-
-class Moments(NamedTuple):
-    """Of one parameter's gradients, in its bases."""
-
-    mean: Tensor
-    square: Tensor
-    bases: list[Tensor]
-    """Orthonormal columns, for a filter's outputs, inputs and taps. None at all is plain Adam."""
-    covariances: list[Tensor]
-
-
-class Rates(NamedTuple):
-    step: float
-    momentum: float
-    variance: float
-    covariance: float
-    """These three are the share of each average that is kept."""
-    epsilon: float
+from segtool.ops import reference
+from segtool.ops.arguments import Moments, Rates
+from segtool.ops.registry import backend_of, fuses
 
 
 def soap_step(parameters: list[Tensor], moments: list[Moments], rates: Rates) -> None:
     """Changes the parameters and the moments in place."""
     grads = [p.grad.contiguous() for p in parameters if p.grad is not None]
-    if all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters):
-        launch.soap_step(parameters, grads, moments, rates)
-        torch.autograd.graph.increment_version(parameters)
-    else:
-        composed_step(parameters, grads, moments, rates)
-
-
-def composed_step(
-    parameters: list[Tensor], grads: list[Tensor], moments: list[Moments], rates: Rates
-) -> None:
-    """The same from library calls."""
-    means, squares = [m.mean for m in moments], [m.square for m in moments]
-    grads = [rotated(grad, m.bases) for grad, m in zip(grads, moments, strict=True)]
-    for grad, m in zip(grads, moments, strict=True) if rates.covariance < 1 else ():
-        for dim, covariance in enumerate(m.covariances):
-            rows = grad.flatten(2).movedim(dim, 0).flatten(1)
-            covariance.addmm_(rows, rows.T, beta=rates.covariance, alpha=1 - rates.covariance)
-    torch._foreach_lerp_(means, grads, 1 - rates.momentum)
-    torch._foreach_mul_(squares, rates.variance)
-    torch._foreach_addcmul_(squares, grads, grads, 1 - rates.variance)
-    scales = torch._foreach_sqrt(squares)
-    torch._foreach_add_(scales, rates.epsilon)
-    pairs = zip(torch._foreach_div(means, scales), moments, strict=True)
-    updates = [rotated(update, [basis.T for basis in m.bases]) for update, m in pairs]
-    torch._foreach_add_(parameters, updates, alpha=-rates.step)
-
-
-def rotated(x: Tensor, bases: list[Tensor]) -> Tensor:
-    """Each product moves the axis that it turned to the back, so all of them restore the order."""
-    y = x
-    for basis in bases:
-        y = y.reshape(len(basis), -1).T @ basis
-    return y.view(x.shape)
+    if len(grads) != len(moments):
+        raise ValueError("soap_step: every parameter needs a gradient and moments")
+    fused = fuses("soap", *parameters) and all(p.is_contiguous() for p in parameters)
+    (backend_of(parameters[0]) if fused else reference).soap_step(parameters, grads, moments, rates)
+    torch.autograd.graph.increment_version(parameters)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from segtool.ops.soap import rotated
+from segtool.ops.reference.soap import rotated
 
 Header = dict[str, Any]
 Migration = Callable[[Header, dict[str, Tensor]], Header]

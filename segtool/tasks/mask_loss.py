@@ -1,35 +1,64 @@
 """What a segmenter minimises: cross-entropy, and a soft Dice that gives each class an equal say."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+from torch.autograd.function import once_differentiable
 
 from segtool.tasks.protocol import Loss
 
 _RARITY = 0.4  # A class's weight is its share to minus this power.
 _STEADYING = 0.3  # Of a class's usual area. It steadies the Dice of one that a batch lacks.
+_LEAST_CHANCE = 1e-37  # Keeps the loss that is shown finite. The gradient needs no such floor.
 _TALLIED = np.s_[..., ::4, ::4]
 
 
 def mask_loss(scores: Tensor, labels: Tensor, shares: tuple[float, ...]) -> Loss:
     """`labels` are (N, H, W) and count from 1. The tally is each class's hits, then its unions."""
-    logs, truth = scores.float().contiguous().log_softmax(1), labels.long() - 1
-    usual = _on_device(shares, logs.device)
-    weights, labelled, classes = usual**-_RARITY, truth >= 0, truth.clamp(min=0)
-    areas = torch.zeros_like(usual).scatter_add(0, classes.flatten(), labelled.flatten().float())
-    total = F.nll_loss(logs, truth, weights, ignore_index=-1, reduction="sum")
-    terms = (weights * areas).sum()
+    truth = labels.long() - 1
+    with torch.autocast(scores.device.type, enabled=False):
+        objective, total, terms = _Objective.apply(
+            scores.float(), truth, _on_device(shares, scores.device)
+        )
+    return Loss(total, terms, objective, _tally(scores.detach()[_TALLIED], truth[_TALLIED]))
 
-    chances = logs.exp() * labelled[:, None]
-    right = chances.gather(1, classes[:, None]).flatten()
-    hits = torch.zeros_like(usual).scatter_add(0, classes.flatten(), right)
-    steady = _STEADYING * usual * areas.sum() + 1
-    dice = (2 * hits + steady) / (chances.sum((0, 2, 3)) + areas + steady)
-    objective = total / terms.clamp(min=1e-6) + 1 - dice.mean()
-    return Loss(total, terms, objective, _tally(logs.detach()[_TALLIED], truth[_TALLIED]))
+
+class _Objective(torch.autograd.Function):
+    """Its gradient is written out: autograd would pass over all the scores a dozen times."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, truth: Tensor, usual: Tensor) -> tuple[Tensor, ...]:
+        chances, truth = scores.contiguous().flatten(2).softmax(1), truth.flatten(1)[:, None]
+        labelled, classes = (truth >= 0).float(), truth.clamp(min=0)
+        right = chances.gather(1, classes) * labelled
+        pairs = torch.stack([labelled, right, -(right + _LEAST_CHANCE).log() * labelled]).flatten(1)
+        sums = usual.new_zeros(3, len(usual)).scatter_add_(
+            1, classes.flatten().expand(3, -1), pairs
+        )
+        (areas, hits, surprises), weights = sums, usual**-_RARITY
+        total, terms = (weights * surprises).sum(), (weights * areas).sum()
+        steady = _STEADYING * usual * areas.sum() + 1
+        sizes = (chances * labelled).sum((0, 2)) + areas + steady
+        dice, scale = (2 * hits + steady) / sizes, 1 / terms.clamp(min=1e-6)
+        slopes = torch.stack([dice / sizes / len(usual), -2 / sizes / len(usual), weights * scale])
+        ctx.save_for_backward(chances, labelled, classes, right, slopes)
+        ctx.mark_non_differentiable(total, terms)
+        ctx.shape = scores.shape
+        return total * scale + 1 - dice.mean(), total, terms
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        chances, labelled, classes, right, slopes = ctx.saved_tensors
+        by_area, by_hit, by_surprise = slopes * grad
+        own = by_hit.take(classes) * right - by_surprise.take(classes) * labelled
+        pushes = chances * by_area[:, None]
+        level = pushes.sum(1, keepdim=True).mul_(labelled).add_(own)
+        pushes.mul_(labelled).addcmul_(chances, level, value=-1).scatter_add_(1, classes, own)
+        return pushes.view(ctx.shape), None, None
 
 
 def _tally(scores: Tensor, truth: Tensor) -> Tensor:

@@ -28,12 +28,13 @@ class Reconstruct(PictureTask):
             rows, columns = (
                 (rng.integers(len(chart)) + np.arange(n)) % len(chart) for n in (height, width)
             )
+            order = rng.permutation(3)[np.arange(channels) % 3]
             return Sample(
-                chart[rows[:, None], columns][..., np.resize(rng.permutation(3), channels)]
+                _mixed(chart.take(rows, 0).take(columns, 1), np.eye(3, dtype=np.float32)[:, order])
             )
-        grey = sample.input.mean(2, keepdims=True)
-        colour = (sample.input - grey)[..., rng.permutation(channels)]
-        return sample._replace(input=(grey + (1 + 3 * rng.random()) * colour).clip(0, 1))
+        colour = np.eye(channels, dtype=np.float32)[:, rng.permutation(channels)] - 1 / channels
+        mixed = _mixed(sample.input, 1 / channels + (1 + 3 * rng.random()) * colour)
+        return sample._replace(input=mixed.clip(0, 1))
 
     def loss(self, model: Model, batch: Batch) -> Loss:
         return log_per_crop((model(batch.input) - batch.target).square(), batch.weight, _ROUNDING)
@@ -46,3 +47,7 @@ class Reconstruct(PictureTask):
             if alone < psnr(10 * _ROUNDING) and self.validate(network, batches[:3]) < alone + 0.01:
                 return "collapsed: its pooled lane adds nothing to its linear one"
         return super().fault(network, batches, settled)
+
+
+def _mixed(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return (values.reshape(-1, len(matrix)) @ matrix).reshape(*values.shape[:2], -1)

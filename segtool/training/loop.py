@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from segtool.data import batches
-from segtool.data.cache import Cache
+from segtool.data.cache import Cache, CacheState
 from segtool.devices import training_precision
 from segtool.errors import SegtoolError
 from segtool.model.network import Network
 from segtool.storage.model_file import MODEL_FILE, load, save
 from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
 from segtool.tasks import task_of
-from segtool.tasks.protocol import Metric
+from segtool.tasks.protocol import Metric, Model
 from segtool.training.optimizer import Optimizer
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
@@ -70,7 +70,8 @@ class Trainer:
             model.parameters(), train.optimizer == "soap", train.weight_decay
         )
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
-        self.shared_model = team.wrap(model)
+        model.chain()
+        self.shared_model: Model = team.wrap(model)
         self.recent_loss = torch.zeros((), device=model.device)
         self.recent_tally = torch.zeros(self.task.tally_size, device=model.device)
 
@@ -110,7 +111,7 @@ class Trainer:
         feed = batches.stream(
             self.cache, self.task.draw, run.seed, run.step + 1, places, self.model.device
         )
-        self._study()
+        self.study()
         self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
         origin = time.monotonic() - run.seconds
@@ -118,13 +119,8 @@ class Trainer:
         with closing(feed):
             while run.progress < 1 and not stop:
                 before = run.progress
-                with timer.phase("data"):
-                    batch, run.cache = next(feed)
                 with timer.layers():
-                    self.backpropagate(batch, timer)
-                with timer.phase("optimiser"):
-                    self.optimizer.step(run.step + 1, run.config.train.learning_rate * _rate(run))
-                run.step += 1
+                    self.step(feed, timer, run.config.train.learning_rate * _rate(run))
 
                 now = time.monotonic() - origin if team.leads else 0
                 run.seconds, stopped = team.largest(now, stopping())
@@ -138,7 +134,7 @@ class Trainer:
                     self._settle()
                     self.teacher.load_state_dict(self.model.state_dict())
                     if run.progress < 1 and not stop:
-                        self._study()
+                        self.study()
                 if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
                     with team.together():
                         self._save(scoring)
@@ -148,6 +144,16 @@ class Trainer:
                     rate = (run.step - first_step) / (run.seconds - first_second)
                     report(self._progress(rate))
                     reported = run.seconds
+
+    def step(
+        self, feed: Iterator[tuple[batches.Batch, CacheState]], timer: StepTimer, rate: float
+    ) -> None:
+        with timer.phase("data"):
+            batch, self.run.cache = next(feed)
+        self.backpropagate(batch, timer)
+        with timer.phase("optimiser"):
+            self.optimizer.step(self.run.step + 1, rate)
+        self.run.step += 1
 
     def backpropagate(self, batch: batches.Batch, timer: StepTimer) -> None:
         """Leaves the gradient of the task's objective over the joint batch.
@@ -173,7 +179,7 @@ class Trainer:
             write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
 
     @torch.no_grad()
-    def _study(self) -> None:
+    def study(self) -> None:
         """A stage ends with each record. What the task prepares follows from the checkpoint."""
         if (teacher := self.teacher) is None:
             return

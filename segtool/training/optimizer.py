@@ -10,12 +10,14 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from segtool.ops.soap import Moments, Rates, rotated, soap_step
+from segtool.ops.arguments import Moments, Rates
+from segtool.ops.reference.soap import rotated
+from segtool.ops.soap import soap_step
 
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.97
 _EPSILON = 1e-10
 # The bases move slowly, so after the first steps they are updated only now and then.
-_EARLY_STEPS, _OBSERVE_EVERY, _REFRESH_EVERY = 100, 4, 40
+EARLY_STEPS, _OBSERVE_EVERY, REFRESH_EVERY = 100, 4, 40
 _DECAY_EVERY = 8
 
 
@@ -29,7 +31,7 @@ class Optimizer:
     @torch.no_grad()
     def step(self, number: int, learning_rate: float) -> None:
         """Steps are numbered from 1. Uses up the gradients."""
-        early = number <= _EARLY_STEPS
+        early = number <= EARLY_STEPS
         size = learning_rate * math.sqrt(1 - _VARIANCE**number) / (1 - _MOMENTUM**number)
         covariance = _COVARIANCE if early or number % _OBSERVE_EVERY == 0 else 1.0
         rates = Rates(size, _MOMENTUM, _VARIANCE, covariance, _EPSILON)
@@ -37,7 +39,7 @@ class Optimizer:
         if self._decay and number % _DECAY_EVERY == 0:
             kept = math.exp(-_DECAY_EVERY * learning_rate * self._decay)
             torch._foreach_mul_([p for p in self.parameters if p.dim() == 4], kept)
-        if number == 1 or number % (10 if early else _REFRESH_EVERY) == 0:
+        if number == 1 or number % (10 if early else REFRESH_EVERY) == 0:
             for moments in self.moments:
                 _refresh(moments)
         for parameter in self.parameters:

@@ -40,7 +40,7 @@ class StepTimer:
 
     @contextmanager
     def layers(self) -> Iterator[None]:
-        """Goes around each step's forward and backward pass."""
+        """Goes around each step."""
         self._steps += 1
         if not self._enabled or (self._steps > 3 and self._steps % _LAYERS_EVERY):
             yield
@@ -57,6 +57,13 @@ class StepTimer:
             for name, times in recorder.milliseconds().items():
                 self._layers[name].append(times)
         self._marks, self._recorders = [], []
+
+    def take_shares(self) -> dict[str, float]:
+        """Each phase's share of the time since this was last called."""
+        self.collect()
+        totals = {name: sum(times) for name, times in self._phases.items()}
+        self._phases.clear()
+        return {name: total / sum(totals.values()) for name, total in totals.items()}
 
     def summary(self) -> StepTimes | None:
         self.collect()

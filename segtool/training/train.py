@@ -60,7 +60,7 @@ def train(
         team = stack.enter_context(join_team(device))
         if not team.leads:
             report, warn = (lambda progress: None), (lambda message: None)
-        trainer, dataset, held_out = _prepare(request, device, team, warn, stack)
+        trainer, dataset, held_out = prepare(request, device, team, warn, stack)
         for remark in trainer.task.remarks() if team.leads else ():
             tell(remark)
         timer = StepTimer(trainer.model, request.timings)
@@ -89,7 +89,7 @@ def train(
         )
 
 
-def _prepare(
+def prepare(
     request: Request, device: torch.device, team: Team, warn: Warn, stack: ExitStack
 ) -> tuple[Trainer, Dataset, dict[Source, Batch]]:
     header, tensors = b"", {}

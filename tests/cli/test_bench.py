@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,7 +85,19 @@ def test_model_beside_its_twins(segtool):
     assert [c["name"] for c in stock] == ["torch NCHW", "torch channels_last"]
     assert result["training"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
     assert ours["peak_bytes"] > ours["kept_bytes"] > 0
-    assert "ONNX Runtime" in segtool("bench", "model", *options).out
+    assert list(result["training"]["shares"]) == ["data", "forward", "backward", "optimiser"]
+    ours, *stock, _ = result["inference"]["contenders"]
+    assert [c["name"] for c in stock[2:]] == ["ONNX Runtime", "OpenVINO"]
+    assert result["inference"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
+    assert "openvino_telemetry" not in sys.modules
+
+
+@pytest.mark.parametrize("task", ["segment", "self-denoise", "pairs"])
+def test_model_takes_the_steps_of_its_own_task(segtool, task):
+    network = "[model]\nencoder = [[8]]\ndecoder = [[]]\nchannels = 1\n"
+    Path("a.toml").write_text(f'{network}[train]\ntask = "{task}"\n')
+    shown = segtool("bench", "model", *QUICK, "--config", "a.toml", "--no-compile").out
+    assert "training, 2 at 16x16" in shown and "optimiser" in shown
 
 
 @pytest.mark.parametrize("command", ["layers", "ops", "model"])

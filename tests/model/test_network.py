@@ -67,6 +67,33 @@ def test_outputs_and_gradients_match_the_stock_twin(instruction_set, variant, tr
         assert (ours - exact).abs().max() <= 1e-4 * max(exact.abs().max(), 1)
 
 
+@pytest.mark.parametrize(
+    "variant",
+    [
+        ("default",),
+        ("denoise",),
+        ("denoise", "model.encoder=[[8], [12]]", "model.decoder=[[8], []]", "model.rounds=2"),
+        ("denoise", "model.encoder=[[3, 4], [9]]", "model.decoder=[[4], [3, 2]]"),
+        ("default", "model.decoder_relu=false", "model.linear_learns=true", "model.bias=true"),
+        ("default", "model.kernel=1", "model.output_kernel=5"),
+    ],
+    ids=" ".join,
+)
+def test_a_round_as_one_node_gives_the_same_gradients(fused_backend, variant):
+    model, x = random_model(*variant).train(), torch.rand(2, 3, 21, 26, requires_grad=True)
+
+    def results():
+        with saved_for_backward(model, (sizes := []).append):
+            out = model(x)
+        return sum(sizes), [out, *torch.autograd.grad(out.square().sum(), [x, *model.parameters()])]
+
+    kept, by_layers = results()
+    model.chain()
+    kept_now, chained = results()
+    assert kept_now < kept  # It needs no gates.
+    torch.testing.assert_close(chained, by_layers, rtol=1e-4, atol=1e-4)
+
+
 def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
     twin, x = random_model(*SMALL_SEGNET).twin(), torch.rand(1, 3, 9, 9)
     leaves = [module for module in twin.modules() if not list(module.children())]

@@ -15,6 +15,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from segtool.ops import cuda
+from segtool.ops.arguments import Finish
 from segtool.ops.geometry import Geometry, halving, new_image, pooling
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
@@ -68,9 +69,9 @@ def launch_batch_norm(dtype):
     big, small, switches = tensors(halving(512, 512), 16, 64, dtype)
     stats = torch.empty(4, 64, device="meta")
     cuda.channel_moments(big, stats[0], stats[1])
-    cuda.scale_and_finish(big, None, None, True, small, switches)
+    cuda.scale_and_finish(big, Finish(small, relu=True, switches=switches))
     for out, packed in (small, switches), (big, None):
-        cuda.scale_and_finish(big, stats[0], stats[1], True, out, packed)
+        cuda.scale_and_finish(big, Finish(out, None, stats[0], stats[1], True, packed))
         cuda.batch_norm_backward(big, stats, out, packed, True, big, stats[:2])
 
 

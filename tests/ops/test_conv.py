@@ -1,5 +1,7 @@
 """Fused convolutions against stock layers in float64."""
 
+import copy
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,19 +9,22 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from segtool import ops
-from segtool.ops.cpu.conv import Conv, dense_method
+from segtool.ops.arguments import Conv
+from segtool.ops.cpu.conv import dense_method
 
-CHANNELS = st.sampled_from([1, 3, 4, 5, 16, 23, 32, 70])
+CHANNELS = st.sampled_from([1, 2, 3, 4, 5, 16, 23, 32, 70])
 SIZES = st.sampled_from([(1, 1), (1, 6), (2, 3), (7, 5), (16, 16), (19, 34), (3, 261), (67, 9)])
 
 
 @st.composite
-def cases(draw):
-    """(x, weight, bias). Whole numbers keep every sum exact, so that ties break as torch's do."""
+def cases(draw, dense=True):
+    """(x, weight, bias). Whole numbers keep every sum exact, so that ties break as torch's do. The
+    dense 7x7 method rounds even those, and has tests of its own."""
     torch.manual_seed(draw(st.integers(0, 99)))
     torch.set_num_threads(draw(st.sampled_from([1, 2, 3, 5])))
     inputs, outputs = draw(CHANNELS), draw(CHANNELS)
     kernel = draw(st.sampled_from([3, 3, 3, 7, 1, 5, 9]))
+    inputs = min(inputs, 3) if dense and kernel == 7 and inputs > 4 else inputs
     x = torch.randint(-2, 3, (draw(st.integers(1, 2)), inputs, *draw(SIZES))).float()
     weight = torch.randint(-2, 3, (outputs, inputs, kernel, kernel)).float()
     bias = torch.randint(-2, 3, (outputs,)).float() if draw(st.booleans()) else None
@@ -49,17 +54,26 @@ def stock_conv(x, weight, bias, relu, skip=None):
 
 
 @given(case=cases(), relu=st.booleans())
-def test_conv(instruction_set, case, relu):
+def test_conv(fused_backend, case, relu):
     assert_matches(lambda *t: ops.conv2d(*t, relu), lambda *t: stock_conv(*t, relu), *case)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
-@pytest.mark.parametrize(("inputs", "outputs"), [(5, 7), (23, 70), (32, 16), (130, 100)])
-def test_the_larger_tiles_only_round(instruction_set, threads, inputs, outputs):
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "kernel"),
+    [(5, 7, 3), (23, 70, 3), (32, 16, 3), (130, 100, 3), (5, 7, 7), (40, 70, 7)],
+)
+def test_the_larger_transforms_only_round(instruction_set, threads, inputs, outputs, kernel):
     torch.set_num_threads(threads)
     x = torch.randn(2, inputs, 37, 42, requires_grad=True)
-    weight, bias = torch.randn(outputs, inputs, 3, 3, requires_grad=True), torch.randn(outputs)
-    assert dense_method(Conv(2, 37, 42, inputs, outputs, 3)) == "winograd4"
+    weight, bias = (
+        torch.randn(outputs, inputs, kernel, kernel, requires_grad=True),
+        torch.randn(outputs),
+    )
+    assert (
+        dense_method(Conv(2, 37, 42, inputs, outputs, kernel))
+        == {3: "winograd4", 7: "winograd"}[kernel]
+    )
     out = ops.conv2d(x, weight, bias, ties=False)
     exact, seed = (
         stock_conv(x.double(), weight.double(), bias.double(), False),
@@ -67,7 +81,7 @@ def test_the_larger_tiles_only_round(instruction_set, threads, inputs, outputs):
     )
     ours, theirs = ([y, *torch.autograd.grad(y, [x, weight], seed.to(y))] for y in (out, exact))
     for found, wanted in zip(ours, theirs, strict=True):
-        assert (found - wanted).abs().max() < 1e-5 * wanted.abs().max()
+        assert (found - wanted).abs().max() < {3: 1e-5, 7: 3e-5}[kernel] * wanted.abs().max()
 
 
 def test_a_frozen_filter_changes_no_other_gradient():
@@ -81,7 +95,7 @@ def test_a_frozen_filter_changes_no_other_gradient():
 
 
 @given(case=cases(), relu=st.booleans())
-def test_conv_pool(instruction_set, case, relu):
+def test_conv_pool(fused_backend, case, relu):
     def stock(*tensors):
         return F.max_pool2d(stock_conv(*tensors, relu), 2, ceil_mode=True, return_indices=True)
 
@@ -89,8 +103,8 @@ def test_conv_pool(instruction_set, case, relu):
     assert torch.equal(ops.conv_pool2d(*case, relu)[1].to_indices(), stock(*case)[1])
 
 
-@given(case=cases(), relu=st.booleans(), skips=st.booleans(), rectified=st.booleans())
-def test_unpool_conv(instruction_set, case, relu, skips, rectified):
+@given(case=cases(dense=False), relu=st.booleans(), skips=st.booleans(), rectified=st.booleans())
+def test_unpool_conv(fused_backend, case, relu, skips, rectified):
     x, weight, bias = case
     values, switches = ops.max_pool2d(torch.randn_like(x), 2, ceil_mode=True)
     values = torch.randint_like(values, -2, 3)
@@ -143,10 +157,41 @@ def test_other_windows_and_dtypes_compose_the_simple_ops():
     torch.testing.assert_close(single, expected.float())
 
 
-def test_a_flat_area_ties_as_it_does_in_torch(instruction_set):
-    x = torch.rand(1, 32, 1, 1).expand(1, 32, 12, 12)
-    switches = ops.conv_pool2d(x, torch.randn(32, 32, 3, 3), relu=False)[1]
-    assert switches.positions()[..., 1:-1, 1:-1].count_nonzero() == 0
+@pytest.mark.parametrize("kernel", [3, 7])
+@pytest.mark.parametrize("inputs", [3, 32])
+def test_flat_areas_and_stripes_tie_as_they_do_in_torch(instruction_set, inputs, kernel):
+    weight = torch.randn(32, inputs, kernel, kernel)
+    for varied, allowed in ((1, 1), {0}), ((20, 1), {0, 2}), ((1, 20), {0, 1}):
+        x = torch.rand(1, inputs, *varied).expand(1, inputs, 20, 20)
+        positions = ops.conv_pool2d(x, weight, relu=False)[1].positions()
+        assert set(positions[..., 2:-2, 2:-2].unique().tolist()) == allowed
+
+
+@pytest.mark.parametrize("mode", ["training", "fixed", "no gradient"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 20), (20, 3), (9, 11)])
+def test_batch_norm_comes_before_the_relu(fused_backend, mode, inputs, outputs):
+    x, skip = torch.randn(2, inputs, 7, 10), torch.randn(2, outputs, 7, 10)
+    weight, bias = torch.randn(outputs, inputs, 3, 3), torch.randn(outputs)
+    norm = torch.nn.BatchNorm2d(outputs).train(mode == "training")
+    for tensor in norm.weight.data, norm.bias.data, norm.running_mean:
+        tensor.normal_()
+    stock, (values, switches) = copy.deepcopy(norm), ops.max_pool2d(x, 2, ceil_mode=True)
+    with torch.set_grad_enabled(mode != "no gradient"):
+        found = [
+            ops.conv2d(x, weight, bias, True, norm=norm),
+            ops.conv_pool2d(x, weight, bias, norm=norm)[0],
+            ops.conv_pool2d(x, weight, bias, False, norm=norm)[0],
+            ops.unpool_conv2d(values, switches, weight, bias, True, skip, norm=norm),
+        ]
+    sums, big = stock_conv(x, weight, bias, False), ops.max_unpool2d(values, switches)
+    wanted = [
+        stock(sums).relu(),
+        F.max_pool2d(stock(sums).relu(), 2, ceil_mode=True),
+        F.max_pool2d(stock(sums), 2, ceil_mode=True),
+        stock(stock_conv(big, weight, bias, False, skip)).relu(),
+    ]
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(norm.state_dict(), stock.state_dict())
 
 
 def test_nan_is_not_hidden_by_relu_or_by_skipping_zeros(instruction_set):

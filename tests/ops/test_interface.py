@@ -73,11 +73,14 @@ def test_opcheck(channels_last):
 def test_opcheck_of_the_fused_ops():
     inner, size = torch.ops.segtool, [7, 6]
     x, weight, bias = torch.randn(2, 5, *size), torch.randn(5, 5, 3, 3), torch.randn(5)
-    small, packed = inner._conv(x, weight, bias, None, None, size, True, True, True)
+    small, packed = inner._conv(x, weight, None, size, True, True, None, None, bias, True)
     gates, big_gates, stats = inner._gates(small), inner._gates(x.relu()), torch.rand(4, 5)
     for name, *arguments in [
-        ("_conv", x, weight, bias, None, None, size, True, True, True),
-        ("_conv", small, weight, None, x, packed, size, False, False, False),
+        ("_conv", x, weight, None, size, True, True, None, bias, bias, True),
+        ("_conv", small, weight, packed, size, False, False, x, None, None, False),
+        ("_bilinear", small.clone().requires_grad_(), 2, size),
+        ("_bilinear_backward", x.clone().requires_grad_(), 2, [4, 3]),
+        ("_bilinear_finish", small, 2, size, x, bias, bias, True),
         ("_gates", small),
         ("_conv_backward", small, x, weight, gates, None, packed, size, False, True, True, True),
         (

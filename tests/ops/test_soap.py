@@ -3,7 +3,9 @@ import copy
 import pytest
 import torch
 
-from segtool.ops.soap import Moments, Rates, composed_step, soap_step
+from segtool.ops import reference
+from segtool.ops.arguments import Moments, Rates
+from segtool.ops.soap import soap_step
 
 SHAPES = [(33, 47, 3, 3), (3, 64, 7, 7), (1, 1, 1, 1), (13, 5, 1, 1), (17,), (70_001,)]
 
@@ -21,7 +23,7 @@ def test_the_kernel_does_what_the_library_calls_do(instruction_set, covariance):
     for parameter in ours[0]:
         parameter.grad = torch.randn_like(parameter)
     soap_step(*ours, rates)
-    composed_step(theirs[0], [parameter.grad for parameter in ours[0]], theirs[1], rates)
+    reference.soap_step(theirs[0], [parameter.grad for parameter in ours[0]], theirs[1], rates)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 

@@ -10,15 +10,19 @@ from segtool.cli import options
 if TYPE_CHECKING:
     from segtool.bench.model import Race
 
+_PICTURE = 512, 768
+
 
 def model(
     config: options.Config = None,
     model: options.BenchModel = None,
     size: Annotated[
-        str | None, Option(metavar="WxH", help="Default: 768x512 to infer, 128x128 to train.")
+        str | None,
+        Option(metavar="WxH", help="Default: 768x512 to infer, and the config's crop to train."),
     ] = None,
     batch: Annotated[
-        int | None, Option(min=1, metavar="N", help="Default: 1 to infer, 8 to train.")
+        int | None,
+        Option(min=1, metavar="N", help="Default: 1 to infer, and the config's to train."),
     ] = None,
     image: options.Image = None,
     compiled: Annotated[
@@ -32,7 +36,7 @@ def model(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Time inference and a training step beside stock torch."""
+    """Time inference and a step of `train` beside the stock alternatives."""
     chosen = options.parse_size(size)
 
     from segtool.bench.model import bench_inference, bench_training
@@ -43,13 +47,15 @@ def model(
     where = choose_device(device, threads)
     network = choose_network(config, model).to(where)
     channels, warn = network.config.model.channels, partial(output.say, "warning")
-    picture = make_input(network, (batch or 1, channels, *(chosen or (512, 768))), image, where)
-    crops = make_input(network, (batch or 8, channels, *(chosen or (128, 128))), image, where)
+    picture = make_input(network, (batch or 1, channels, *(chosen or _PICTURE)), image, where)
+    source = make_input(network, (1, channels, *_PICTURE), image, where)
+    changes = {"batch": batch, "crop": chosen and max(min(chosen), 4)}
+    overrides = tuple(f"train.{key}={value}" for key, value in changes.items() if value)
     if compiled:
         output.say("note", "torch.compile needs a minute or more; --no-compile leaves it out")
     races = {
         "inference": bench_inference(network, picture, seconds, compiled, dncnn, warn),
-        "training": bench_training(network, crops, seconds, compiled, warn),
+        "training": bench_training(network, source, overrides, seconds, compiled, warn),
     }
     if json:
         output.print_json({"hardware": hardware(where)} | races)
@@ -73,4 +79,6 @@ def _show(name: str, race: "Race") -> None:
         rows.add_row(c.name, *(times + sizes)[: len(headers)])
     show(rows)
     kept = f", keeping {race.kept_ratio:.0%} as much for backward" if race.kept_ratio else ""
-    line(f"{race.speedup:.2f}x as fast as {race.fastest_torch}{kept}", "bold")
+    line(f"{race.speedup:.2f}x as fast as {race.fastest_stock}{kept}", "bold")
+    if race.shares:
+        line("our step: " + ", ".join(f"{name} {x:.0%}" for name, x in race.shares.items()), "dim")

@@ -1,6 +1,15 @@
 """The C++ kernels, behind the launcher names that every backend shares."""
 
 from segtool.ops.cpu.batch_norm import batch_norm_backward, channel_moments, scale_and_finish
+from segtool.ops.cpu.bilinear import bilinear, bilinear_backward
+from segtool.ops.cpu.conv import (
+    dense_conv,
+    dense_filter_grad,
+    gate_and_sum,
+    mark_gates,
+    sparse_conv,
+    sparse_conv_backward,
+)
 from segtool.ops.cpu.pooling import (
     avg_pool,
     avg_pool_backward,
@@ -10,16 +19,26 @@ from segtool.ops.cpu.pooling import (
     upsample,
     upsample_backward,
 )
+from segtool.ops.cpu.soap import soap_step
 
 __all__ = [
     "avg_pool",
     "avg_pool_backward",
     "batch_norm_backward",
+    "bilinear",
+    "bilinear_backward",
     "channel_moments",
+    "dense_conv",
+    "dense_filter_grad",
+    "gate_and_sum",
     "gather",
+    "mark_gates",
     "max_pool",
     "scale_and_finish",
     "scatter",
+    "soap_step",
+    "sparse_conv",
+    "sparse_conv_backward",
     "upsample",
     "upsample_backward",
 ]

@@ -2,23 +2,16 @@
 
 from torch import Tensor
 
-from segtool.ops.cpu.native import address, image, kernels
+from segtool.ops.arguments import Finish
+from segtool.ops.cpu.native import kernels
 
 
 def channel_moments(x: Tensor, mean: Tensor, variance: Tensor) -> None:
-    kernels().channel_moments(image(x), x.data_ptr(), mean.data_ptr(), variance.data_ptr())
+    kernels().channel_moments(x, mean, variance)
 
 
-def scale_and_finish(
-    x: Tensor,
-    scale: Tensor | None,
-    shift: Tensor | None,
-    relu: bool,
-    out: Tensor,
-    switches: Tensor | None,
-) -> None:
-    finish = address(shift), 0, int(relu), out.data_ptr(), address(switches)
-    kernels().scale_and_finish(image(x), x.data_ptr(), address(scale), finish)
+def scale_and_finish(x: Tensor, finish: Finish) -> None:
+    kernels().scale_and_finish(x, finish)
 
 
 def batch_norm_backward(
@@ -30,5 +23,4 @@ def batch_norm_backward(
     grad_x: Tensor,
     sums: Tensor,
 ) -> None:
-    inputs = map(address, (x, stats, grad, switches))
-    kernels().batch_norm_backward(image(x), *inputs, relu, grad_x.data_ptr(), sums.data_ptr())
+    kernels().batch_norm_backward(x, stats, grad, switches, relu, grad_x, sums)

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from types import ModuleType
 
-import torch  # Loads the OpenMP runtime that the kernels then share.
+import torch  # noqa: F401  It loads the OpenMP runtime that the kernels then share.
 
 from segtool.errors import SegtoolError
 
@@ -26,16 +26,6 @@ def instruction_set() -> str:
 @cache
 def kernels() -> ModuleType:
     return _module(instruction_set())
-
-
-def address(tensor: torch.Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
-
-
-def image(x: torch.Tensor) -> tuple[int, ...]:
-    """`Image` in kernels.h."""
-    batch, channels, height, width = x.shape
-    return torch.get_num_threads(), batch, height, width, channels
 
 
 def _module(name: str) -> ModuleType:

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from segtool.ops.arguments import Finish
 from segtool.ops.cuda.launch import Launch, over_windows
 from segtool.ops.cuda.max_pool import best_of_four
 from segtool.ops.cuda.switches import load_own_pairs, store_switches
@@ -37,15 +38,11 @@ def channel_moments(x: Tensor, mean: Tensor, variance: Tensor) -> None:
     variance.copy_((second - first * first).clamp_(min=0))
 
 
-def scale_and_finish(
-    x: Tensor,
-    scale: Tensor | None,
-    shift: Tensor | None,
-    relu: bool,
-    out: Tensor,
-    switches: Tensor | None,
-) -> None:
-    _launch(x)(_finish, x, scale, shift, out, switches, RELU=relu)
+def scale_and_finish(x: Tensor, finish: Finish) -> None:
+    assert finish.skip is None and finish.gate is None  # Only a fused convolution has these.
+    _launch(x)(
+        _finish, x, finish.scale, finish.shift, finish.out, finish.switches, RELU=finish.relu
+    )
 
 
 def batch_norm_backward(

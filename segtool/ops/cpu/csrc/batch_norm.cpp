@@ -32,46 +32,59 @@ void for_each_window(const Image image, const F& f) {
 
 }  // namespace
 
-void scale_and_finish(Image image, Address x, Address scale, Finish finish) {
-  const Finisher finisher(finish, image.height, image.width, image.channels);
-  for_each_window(image, [=](Index n, Index y, Index column, const Window& w) {
-    for (Index c = 0, rest = image.channels; rest > 0; c += kLanes, rest -= kLanes) {
-      const Floats factor = scale ? load_first((const float*)scale + c, rest) : splat<Floats>(1);
-      const Floats bias = finisher.bias(c);
-      Floats v[4];
-      unroll<4>(
-          [&](auto i) { v[i] = load_first((const float*)x + w.at[i] + c, rest) * factor + bias; });
-      finisher.put_window(finisher.window(n, y, column), c, v);
-    }
+void scale_and_finish(Image image, Finish finish) {
+  const Index channels = image.channels, row = image.width * channels;
+  if (!finish.switches) {
+    const LineFinisher finisher(finish, channels);
+    return split_among(image.threads, image.batch * image.height, [&](int, Index begin, Index end) {
+      const float* x = image.data + begin * row;
+      finisher.put(begin * image.width, (end - begin) * image.width,
+                   [x](Index i, Index count) { return load_first(x + i, count); });
+    });
+  }
+  const Index down = ceil_div(image.height, 2);
+  split_among(image.threads, image.batch * down, [&](int, Index begin, Index end) {
+    const Image in = image;
+    for (Index i = begin; i < end; ++i)
+      for (Index c = 0, n = i / down, y = i % down * 2; c < channels; c += kLanes) {
+        const Finisher finisher(finish, channels, in.width, c);
+        for (Index x = 0; x < in.width; x += 2) {
+          const Window w(in, n, y, x);
+          Floats v[4];
+          unroll<4>([&](auto p) { v[p] = load_first(in.data + w.at[p] + c, channels - c); });
+          finisher.put_window(Place(in.height, in.width, n, y, x), v);
+        }
+      }
   });
 }
 
-void channel_moments(Image image, Address x, Address mean, Address variance) {
+void channel_moments(Image image, float* mean, float* variance) {
+  const float* x = image.data;
   // Measuring from a pixel in the middle keeps a large mean from cancelling the variance.
   const Index channels = image.channels, count = pixels(image);
-  const float* origin =
-      (const float*)x + (image.height / 2 * image.width + image.width / 2) * channels;
+  const float* origin = x + (image.height / 2 * image.width + image.width / 2) * channels;
   ChannelSums totals(image);
   totals.collect(count, [=](Index pixel, Index c, Floats& sum, Floats& squares) {
-    const Floats d = read_on((const float*)x + pixel * channels + c, channels - c) -
-                     load_first(origin + c, channels - c);
+    const Floats d =
+        read_on(x + pixel * channels + c, channels - c) - load_first(origin + c, channels - c);
     sum += d, squares += d * d;
   });
   for (Index c = 0; c < channels; ++c) {
     const double offset = totals.first(c) / count;
-    ((float*)mean)[c] = origin[c] + offset;
-    ((float*)variance)[c] = std::max(totals.second(c) / count - offset * offset, 0.);
+    mean[c] = origin[c] + offset;
+    variance[c] = std::max(totals.second(c) / count - offset * offset, 0.);
   }
 }
 
-void batch_norm_backward(Image image, Address x, Address stats, Address grad, Address switches,
-                         bool relu, Address grad_x, Address sums) {
+void batch_norm_backward(Image image, const float* stats, const float* grad,
+                         const uint8_t* switches, bool relu, float* grad_x, float* sums) {
+  const float* x = image.data;
   const Index channels = image.channels;
-  const float *scale = (const float*)stats, *shift = scale + channels, *mean = shift + channels;
+  const float *scale = stats, *shift = scale + channels, *mean = shift + channels;
   const float* inverse_deviation = mean + channels;
   const Pooled pooled(grad, switches, image.height, image.width, channels);
-  const auto read = [=](auto tensor, Index at, Index c) {
-    return load_first((const float*)tensor + at + c, channels - c);
+  const auto read = [=](const float* tensor, Index at, Index c) {
+    return load_first(tensor + at + c, channels - c);
   };
   // ReLU's mask is worked out again from x, which is why its output need not be kept.
   const auto gate = [=](Floats g, Floats input, Index c) {
@@ -88,7 +101,7 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
       const Ints codes = pooled.read_switches(i, c);
       Floats input{};
       unroll<4>([&](auto p) {
-        input = codes == int{p} ? read_on((const float*)x + w.at[p] + c, channels - c) : input;
+        input = codes == int{p} ? read_on(x + w.at[p] + c, channels - c) : input;
       });
       const Floats g = gate(pooled.read(i, c), input, c);
       sum += g, product += g * (input - read(mean, 0, c));
@@ -96,8 +109,8 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
   } else {
     totals.collect(pixels(image), [=](Index pixel, Index c, Floats& sum, Floats& product) {
       const Index at = pixel * channels + c;
-      const Floats input = read_on((const float*)x + at, channels - c);
-      const Floats g = gate(read_on((const float*)grad + at, channels - c), input, c);
+      const Floats input = read_on(x + at, channels - c);
+      const Floats g = gate(read_on(grad + at, channels - c), input, c);
       sum += g, product += g * (input - read(mean, 0, c));
     });
   }
@@ -106,7 +119,7 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
   float *level = means.of(), *slope = level + channels;
   for (Index c = 0; c < channels; ++c) {
     const double weight_grad = totals.second(c) * inverse_deviation[c];
-    ((float*)sums)[c] = totals.first(c), ((float*)sums)[channels + c] = weight_grad;
+    sums[c] = totals.first(c), sums[channels + c] = weight_grad;
     level[c] = totals.first(c) / pixels(image);
     slope[c] = weight_grad * inverse_deviation[c] / pixels(image);
   }
@@ -121,7 +134,7 @@ void batch_norm_backward(Image image, Address x, Address stats, Address grad, Ad
         constexpr int p = 3 - i;  // Last to first, so that a real pixel overwrites its repeats.
         const Floats input = read(x, w.at[p], c);
         const Floats g = switches ? (codes == p ? shared : 0) : read(grad, w.at[p], c);
-        store_first((float*)grad_x + w.at[p] + c,
+        store_first(grad_x + w.at[p] + c,
                     factor * (gate(g, input, c) - base - (input - centre) * rate), channels - c);
       });
     }

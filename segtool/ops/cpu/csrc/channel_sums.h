@@ -11,9 +11,7 @@ inline Index pixels(const Image& image) { return image.batch * image.height * im
 class ChannelSums {
  public:
   explicit ChannelSums(const Image& image)
-      : image_(image),
-        width_(round_up(image.channels, kLanes)),
-        sums_(2 * width_, image.threads, image.threads) {}
+      : image_(image), width_(round_up(image.channels, kLanes)), sums_(2 * width_, image.threads) {}
 
   // Calls f(item, c, first, second) for each of `items` and each vector of channels.
   template <class F>

@@ -72,18 +72,17 @@ void for_each_weight(const Conv& c, const auto& f) {
 
 }  // namespace
 
-void few_outputs_backward(Conv c, Address values, Address switches, Address filter, Address grad,
-                          Address grad_values, Address grad_filter) {
+void few_outputs_backward(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                          const float* grad, float* grad_values, float* grad_filter,
+                          bool rectified) {
   const Pooled in(values, switches, c.height, c.width, c.inputs);
   const Index size = ceil_div(c.inputs, kLanes) * c.outputs * 9;
   const Scratch<Floats> weights(size);
   std::fill_n(weights.of(), size, Floats{});
-  for_each_weight(c, [&](Index at, Index place) {
-    ((float*)weights.of())[place] = ((const float*)filter)[at];
-  });
+  for_each_weight(c, [&](Index at, Index place) { ((float*)weights.of())[place] = filter[at]; });
   const Tiles tiles{c.batch, in.height, in.width, kRows, kColumns};
   const Scratch<Room> rooms(1, c.threads);
-  const PartialSums<Floats> sums(size, c.threads, c.threads);
+  const PartialSums<Floats> sums(size, c.threads);
   split_among(c.threads, tiles.count(), [&, in](int thread, Index begin, Index end) {
     Room& room = *rooms.of(thread);
     for (Index task = begin; task < end; ++task) {
@@ -92,7 +91,7 @@ void few_outputs_backward(Conv c, Address values, Address switches, Address filt
         for (Index y = 0, i = 0; y < t.rows; ++y)
           for (Index x = 0; x < t.columns; ++x) f(i++, in.window(t.n, t.y + y, t.x + x));
       };
-      room.fill(c, (const float*)grad, t);
+      room.fill(c, grad, t);
       for (Index first = 0, at = 0; first < in.channels; first += kLanes) {
         for_each_window([&](Index i, Index window) {
           const Ints codes = in.read_switches(window, first);
@@ -104,15 +103,15 @@ void few_outputs_backward(Conv c, Address values, Address switches, Address filt
           else room.add<false>(t, o, nullptr, sums.of(thread) + at);
         if (grad_values)
           for_each_window([&](Index i, Index window) {
-            store_first((float*)grad_values + window * in.channels + first, room.grads[i],
-                        in.channels - first);
+            const Floats g = rectified ? (room.values[i] != 0 ? room.grads[i] : 0) : room.grads[i];
+            store_first(grad_values + window * in.channels + first, g, in.channels - first);
           });
       }
     }
   });
   const float* total = (const float*)sums.total();
   if (grad_filter)
-    for_each_weight(c, [&](Index at, Index place) { ((float*)grad_filter)[at] = total[place]; });
+    for_each_weight(c, [&](Index at, Index place) { grad_filter[at] = total[place]; });
 }
 
 }  // namespace segtool

@@ -4,104 +4,130 @@
 #include "filter.h"
 #include "finish.h"
 #include "pooled.h"
-#include "threads.h"
 #include "tiles.h"
 
 namespace segtool {
 namespace {
 
-// A patch is four cells of 2x2 pixels, each of which it shares with three other windows.
-constexpr int kCell = 4 * kFew / kLanes, kPatch = 4 * kCell;
-constexpr int kChains = std::max(1, 8 / kPatch), kColumns = 256;
-using Pixel = Vec<float, kFew>;
+constexpr int kColumns = 256, kTogether = 16;
 
+template <int Outputs>
 struct Room {
-  Floats cells[kColumns / 2 + 2][kCell];  // What the windows above gave to this row of them.
-  float lines[2][(kColumns + 5) * kFew + kLanes];
+  static constexpr int patch = ceil_div(16 * Outputs, kLanes);
+  static constexpr int chains = std::clamp(12 / patch, 1, 4);
+  // A patch is four cells of 2x2 pixels, each of which it shares with three other windows.
+  using Part = Vec<float, std::min(kLanes, 8)>;
+  static constexpr int parts = ceil_div(2 * Outputs, kCount<Part>);  // In a row of a cell.
+
+  Floats patches[kTogether + 2][patch];
+  Part above[kColumns / 2 + 2][2][parts];  // What the windows above gave to this row of cells.
+  float lines[2][(kColumns + 4) * Outputs + 2 * kLanes];
+
+  SEGTOOL_INLINE static void spread(const Pooled& in, Index window, const Floats* entries,
+                                    Floats* out) {
+    Floats acc[chains][patch] = {};
+    const float* values = in.values + window * in.channels;
+    const uint8_t* line = in.line(window);
+    // For a byte of switches, how far each of its four entries lies from its channel's first.
+    static constexpr auto offsets = [] {
+      std::array<std::array<uint16_t, 4>, 256> table{};
+      for (int i = 0; i < 4 * 256; ++i)
+        table[i / 4][i % 4] = (i / 4 >> i % 4 * 2 & 3) * patch * kVectorBytes;
+      return table;
+    }();
+    const auto add = [&](auto chain, Index i, const uint16_t* offset) SEGTOOL_LAMBDA {
+      const Floats all = held(splat<Floats>(values[i]));
+      const Floats* w = opaque((const Floats*)((const char*)entries + offset[i])) + 4 * i * patch;
+      unroll<patch>([&](auto j) SEGTOOL_LAMBDA { acc[chain % chains][j] += all * w[j]; });
+    };
+    Index rest = in.channels;
+    for (; rest >= 4; rest -= 4, values += 4, entries += 16 * patch) {
+      const uint16_t* offset = offsets[*line++].data();
+      read_ahead(values + in.width * in.channels);
+      unroll<4>([&](auto i) SEGTOOL_LAMBDA { add(i, i, offset); });
+    }
+    for (Index i = 0; i < rest; ++i)
+      add(std::integral_constant<int, 0>{}, i, offsets[*line].data());
+    unroll<(chains - 1) * patch>(
+        [&](auto i) SEGTOOL_LAMBDA { acc[0][i % patch] += acc[1 + i / patch][i % patch]; });
+    unroll<patch>([&](auto i) SEGTOOL_LAMBDA { out[i] = acc[0][i]; });
+  }
+
+  // Takes windows [begin, end) of a row, and finishes the two lines of pixels that start above it.
+  [[gnu::noinline]] void sweep(const Pooled in, Index first, Index begin, Index end, Index limit,
+                               const Floats* table, Lookahead (&ahead)[2]) {
+    std::fill_n(patches[0], patch, Floats{});
+    for (Index x = begin; x < end; x += kTogether) {
+      const Index count = std::min<Index>(kTogether, end - x);
+      for (Index i = 0; i < count; ++i) {
+        for (Lookahead& lines : ahead) lines.step();
+        if (size_t(x + i) < size_t(limit)) spread(in, first + x + i, table, patches[i + 1]);
+        else unroll<patch>([&](auto j) { patches[i + 1][j] = Floats{}; });
+      }
+      for (Index i = 0, cell = x - begin; i < count; ++i, ++cell)
+        unroll<2 * parts>([&](auto j) SEGTOOL_LAMBDA {
+          constexpr int row = j / parts, at = j % parts * kCount<Part>;
+          const auto shared = [&](int y) SEGTOOL_LAMBDA {
+            return load<Part>((float*)patches[i + 1] + 4 * y * Outputs + at) +
+                   load<Part>((float*)patches[i] + (4 * y + 2) * Outputs + at);
+          };
+          Part& carried = above[cell][row][j % parts];
+          store(lines[row] + 2 * cell * Outputs + at, shared(row) + carried);
+          carried = shared(row + 2);
+        });
+      std::copy_n(patches[count], patch, patches[0]);
+    }
+  }
 };
 
-// Takes windows [begin, end) of a row, and finishes the two lines of pixels that start above it.
-[[gnu::noinline]] void sweep(const Pooled in, Index first, Index begin, Index end, Index limit,
-                             const Floats* table, Index outputs, Pixel bias, Room& room) {
-  Floats carried[2][kCell] = {};
-  for (Index x = begin; x < end; ++x) {
-    Floats acc[kChains][kPatch] = {};
-    if (size_t(x) < size_t(limit)) {
-      const float* values = in.values + (first + x) * in.channels;
-      const uint8_t* line = in.line(first + x);
-      const Floats* entries = table;
-      const auto add = [&](auto chain, float value, const Floats* w) SEGTOOL_LAMBDA {
-        const Floats all = held(splat<Floats>(value));
-        w = opaque(w);
-        unroll<kPatch>([&](auto i) SEGTOOL_LAMBDA { acc[chain % kChains][i] += all * w[i]; });
-      };
-      Index rest = in.channels;
-      for (; rest >= 4; rest -= 4, values += 4, entries += 16 * kPatch) {
-        const unsigned codes = *line++;
-        unroll<4>([&](auto i) SEGTOOL_LAMBDA {
-          add(i, values[i], entries + (4 * i + (codes >> 2 * i & 3)) * kPatch);
-        });
-      }
-      for (Index i = 0; i < rest; ++i)
-        add(std::integral_constant<int, 0>{}, values[i],
-            entries + (4 * i + (*line >> 2 * i & 3)) * kPatch);
-      unroll<(kChains - 1) * kPatch>(
-          [&](auto i) { acc[0][i % kPatch] += acc[1 + i / kPatch][i % kPatch]; });
-    }
-    Floats done[kCell];
-    unroll<kCell>([&](auto i) SEGTOOL_LAMBDA {
-      Floats& above = room.cells[x - begin][i];
-      done[i] = acc[0][i] + carried[0][i] + above;
-      above = acc[0][2 * kCell + i] + carried[1][i];
-      carried[0][i] = acc[0][kCell + i], carried[1][i] = acc[0][3 * kCell + i];
-    });
-    unroll<4>([&](auto p) SEGTOOL_LAMBDA {
-      constexpr int at = p * kFew % kLanes;
-      const Floats v = done[p * kFew / kLanes];
-      store(room.lines[p / 2] + (2 * (x - begin) + p % 2) * outputs,
-            __builtin_shufflevector(v, v, at, at + 1, at + 2, at + 3) + bias);
+template <int Outputs>
+void convolve(const Conv c, const Pooled in, const float* filter, const Finish finish) {
+  constexpr int patch = Room<Outputs>::patch;
+  const Scratch<Floats> table(c.inputs * 4 * patch);
+  std::fill_n(table.of(), c.inputs * 4 * patch, Floats{});
+  for (Index input = 0; input < c.inputs; ++input) {
+    Floats taps[9];
+    Filter<3>(c, filter, true).read(0, input, taps);
+    unroll<4 * 9>([&](auto i) {
+      constexpr int code = i / 9, tap = i % 9, y = code / 2 + tap / 3, x = code % 2 + tap % 3;
+      float* entry = (float*)(table.of() + (input * 4 + code) * patch);
+      std::memcpy(entry + (4 * y + x) * Outputs, &taps[tap], Outputs * sizeof(float));
     });
   }
+  Tiles tiles{c.batch, c.height, c.width, 128, kColumns};
+  tiles.divide(4 * c.threads, 16);
+  const LineFinisher finisher(finish, Outputs);
+  const Scratch<Room<Outputs>> rooms(1, c.threads);
+  share_among(c.threads, tiles.count(), [&](int thread, Index task) {
+    const Tile t = tiles[task];
+    Room<Outputs>& room = *rooms.of(thread);
+    const Index begin = t.x / 2 - 1, end = (t.x + t.columns) / 2 + 1;
+    std::memset(room.patches, 0, sizeof room.patches);
+    std::memset(room.above, 0, (end - begin) * sizeof room.above[0]);
+    for (Index y = std::max<Index>(t.y / 2 - 1, 0); 2 * y - 1 < t.y + t.rows; ++y) {
+      const Index next = ((t.n * c.height + 2 * y + 1) * c.width + t.x) * Outputs;
+      const auto lines_of = [&](const float* image) {
+        return Lookahead(image + next, 2, c.width * Outputs, image ? t.columns * Outputs : 0,
+                         end - begin);
+      };
+      Lookahead ahead[2] = {lines_of(finish.out), lines_of(finish.skip)};
+      room.sweep(in, in.window(t.n, y, 0), begin, end, y < in.height ? in.width : 0, table.of(),
+                 ahead);
+      for (Index row = std::max(2 * y - 1, t.y); row < std::min(2 * y + 1, t.y + t.rows); ++row) {
+        const float* line = room.lines[row + 1 - 2 * y] + 3 * Outputs;
+        finisher.put((t.n * c.height + row) * c.width + t.x, t.columns,
+                     [line](Index i, Index) { return load(line + i); });
+      }
+    }
+  });
 }
 
 }  // namespace
 
-void few_outputs_sparse(Conv c, Address values, Address switches, Address filter, Finish finish) {
+void few_outputs_sparse(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                        Finish finish) {
   const Pooled in(values, switches, c.height, c.width, c.inputs);
-  const Scratch<Floats> table(c.inputs * 4 * kPatch);
-  std::fill_n(table.of(), c.inputs * 4 * kPatch, Floats{});
-  for (Index input = 0; input < c.inputs; ++input) {
-    Floats taps[9];
-    Filter<3>(c, filter, true).read(0, input, taps);
-    for (int code = 0; code < 4; ++code)
-      for (int tap = 0; tap < 9; ++tap) {
-        const int y = code / 2 + tap / 3, x = code % 2 + tap % 3;
-        const int pixel = (y / 2 * 2 + x / 2) * 4 + y % 2 * 2 + x % 2;
-        std::memcpy((Pixel*)(table.of() + (input * 4 + code) * kPatch) + pixel, &taps[tap],
-                    sizeof(Pixel));
-      }
-  }
-  Tiles tiles{c.batch, c.height, c.width, 128, kColumns};
-  tiles.divide(4 * c.threads, 16);
-  const Scratch<Room> rooms(1, c.threads);
-  share_among(c.threads, tiles.count(), [&](int thread, Index task) {
-    const Tile t = tiles[task];
-    const Finisher finisher(finish, c);
-    const Floats biases = finisher.bias(0);
-    Room& room = *rooms.of(thread);
-    const Index begin = t.x / 2 - 1, end = (t.x + t.columns) / 2 + 1, count = t.columns * c.outputs;
-    std::fill_n(room.cells[0], (end - begin) * kCell, Floats{});
-    for (Index y = std::max<Index>(t.y / 2 - 1, 0); 2 * y - 1 < t.y + t.rows; ++y) {
-      sweep(in, in.window(t.n, y, 0), begin, end, y < in.height ? in.width : 0, table.of(),
-            c.outputs, __builtin_shufflevector(biases, biases, 0, 1, 2, 3), room);
-      for (Index row = std::max(2 * y - 1, t.y); row < std::min(2 * y + 1, t.y + t.rows); ++row) {
-        const float* line = room.lines[row + 1 - 2 * y] + 3 * c.outputs;
-        const Index first = ((t.n * c.height + row) * c.width + t.x) * c.outputs;
-        for (Index i = 0; i < count; i += kLanes)
-          finisher.put_run(first + i, load(line + i), count - i);
-      }
-    }
-  });
+  with_size<1, 2, 3, kFew>(c.outputs, [&](auto n) { convolve<n>(c, in, filter, finish); });
 }
 
 }  // namespace segtool

@@ -1,86 +1,152 @@
-// The last step of every fused kernel: bias, skip, ReLU and pooling, while the sums are in
-// registers.
+// The last step of every fused kernel, taken while the sums are at hand: see `Finish`.
 #pragma once
 
+#include <limits>
+
+#include "lookahead.h"
 #include "switches.h"
+#include "threads.h"
 
 namespace segtool {
 
+// Where the 2x2 window at even (y, x) goes. It may hang over the edge.
+struct Place {
+  Place() = default;
+  Place(Index height, Index width, Index n, Index y, Index x)
+      : corner((n * height + y) * width + x),
+        pooled((n * ((height + 1) >> 1) + (y >> 1)) * ((width + 1) >> 1) + (x >> 1)),
+        right(x + 1 < width),
+        below(y + 1 < height) {}
+  Index corner, pooled;
+  bool right, below;
+};
+
+// The lines that a block of pixels from there on will be written to.
+inline Lookahead outputs_at(const Finish& f, const Conv& c, const Place& p, Index rows,
+                            Index columns, Index steps) {
+  const Index n = c.outputs;
+  if (!f.switches) return {f.out + p.corner * n, rows, c.width * n, columns * n, steps};
+  return {f.out + p.pooled * n, rows / 2, ceil_div(c.width, 2) * n, columns / 2 * n, steps};
+}
+
+// ReLU is the larger of this and the value. With the value second, NaN stays NaN.
+inline Floats floor_of(const Finish& f) {
+  return splat<Floats>(f.relu ? 0 : -std::numeric_limits<float>::infinity());
+}
+
+// For the vector of channels from `c` on.
 class Finisher {
  public:
-  Finisher(const Finish& f, Index height, Index width, Index channels)
-      : f_(f), height_(height), width_(width), channels_(channels) {}
-  Finisher(const Finish& f, const Conv& c) : Finisher(f, c.height, c.width, c.outputs) {}
+  SEGTOOL_INLINE Finisher(const Finish& f, Index channels, Index width, Index c)
+      : scale_(f.scale ? load_first(f.scale + c, channels - c) : splat<Floats>(1)),
+        shift_(f.shift ? load_first(f.shift + c, channels - c) : Floats{}),
+        floor_(floor_of(f)),
+        out_(f.out + c),
+        skip_(f.skip ? f.skip + c : nullptr),
+        gate_(f.gate ? f.gate + c : nullptr),
+        switches_(f.switches ? f.switches + c / 4 : nullptr),
+        channels_(channels),
+        width_(width),
+        count_(channels - c) {}
+  SEGTOOL_INLINE Finisher(const Finish& f, const Conv& conv, Index c)
+      : Finisher(f, conv.outputs, conv.width, c) {}
 
-  Floats bias(Index c) const {
-    return f_.bias ? load_first((const float*)f_.bias + c, channels_ - c) : Floats{};
+  // Pixels are counted through the batch.
+  SEGTOOL_INLINE void put(Index pixel, Floats v) const {
+    const Index at = pixel * channels_;
+    if (skip_) v += load_first(skip_ + at, count_);
+    v = lane_max(floor_, v * scale_ + shift_);
+    if (gate_) v = load_first(gate_ + at, count_) != 0 ? v : 0;
+    store_first(out_ + at, v, count_);
   }
 
-  // Stores channels from `c` on of one pixel, counted through the batch. `v` includes the bias.
-  SEGTOOL_INLINE void put(Index pixel, Index c, Floats v) const {
-    put_run(pixel * channels_ + c, v, channels_ - c);
-  }
-
-  // The same for up to `count` values in the order of memory, whichever pixels they belong to.
-  SEGTOOL_INLINE void put_run(Index at, Floats v, Index count) const {
-    if (f_.skip) v += load_first((const float*)f_.skip + at, count);
-    store_first((float*)f_.out + at, activate(v), count);
-  }
-
-  // Asks for the line that `put` will write, so that it arrives while the sums are being made.
-  SEGTOOL_INLINE void expect(Index pixel, Index c) const {
-    if (!f_.switches) __builtin_prefetch((float*)f_.out + pixel * channels_ + c, 1);
-  }
-
-  // Where the 2x2 window at even (y, x) goes. It may hang over the edge.
-  struct Window {
-    Index corner, pooled;
-    bool right, below;
-  };
-  Window window(Index n, Index y, Index x) const {
-    return {(n * height_ + y) * width_ + x,
-            (n * ((height_ + 1) >> 1) + (y >> 1)) * ((width_ + 1) >> 1) + (x >> 1), x + 1 < width_,
-            y + 1 < height_};
-  }
-
-  // Like `put`. A window that is pooled takes no skip.
-  SEGTOOL_INLINE void put_window(const Window& w, Index c, const Floats (&v)[4]) const {
-    const bool real[4] = {true, w.right, w.below, w.right && w.below};
-    if (!f_.switches) {
-      put(w.corner, c, v[0]);
-      if (real[1]) put(w.corner + 1, c, v[1]);
-      if (real[2]) put(w.corner + width_, c, v[2]);
-      if (real[3]) put(w.corner + width_ + 1, c, v[3]);
-      return;
-    }
-    // Once the first is rectified, no negative value can win, so the others need not be.
-    Floats best = activate(v[0]);
-    Ints chosen{};
-    unroll<3>([&](auto j) SEGTOOL_LAMBDA {
-      constexpr int i = j + 1;
-      if (!real[i]) return;
-      const auto wins = (v[i] > best) | (v[i] != v[i]);
-      best = wins ? v[i] : best;
-      chosen = wins ? splat<Ints>(i) : chosen;
-    });
-    float* out = (float*)f_.out + w.pooled * channels_ + c;
-    uint8_t* line = (uint8_t*)f_.switches + w.pooled * line_bytes(channels_, 2);
-    if (channels_ - c >= kLanes) {
-      store(out, best);
-      store_switches<false>(line, 2, c, chosen, kLanes);
-    } else {
-      store_part(out, best, channels_ - c);
-      store_switches<true>(line, 2, c, chosen, channels_ - c);
-    }
+  SEGTOOL_INLINE void put_window(const Place& p, const Floats (&v)[4]) const {
+    if (switches_) return pool(p, v);
+    put(p.corner, v[0]);
+    if (p.right) put(p.corner + 1, v[1]);
+    if (p.below) put(p.corner + width_, v[2]);
+    if (p.right && p.below) put(p.corner + width_ + 1, v[3]);
   }
 
  private:
-  SEGTOOL_INLINE Floats activate(Floats v) const {
-    return f_.relu ? (v < 0 ? 0 : v) : v;  // This way round, NaN stays NaN.
+  SEGTOOL_INLINE void pool(const Place& p, const Floats (&sums)[4]) const {
+    Floats v[4];
+    unroll<4>([&](auto i) SEGTOOL_LAMBDA { v[i] = sums[i] * scale_ + shift_; });
+    // Once the first is rectified, no negative value can win, so the others need not be.
+    const Floats first = lane_max(floor_, v[0]);
+    Floats best;
+    unsigned right, lower;
+    if (p.right && p.below && !any_nan(v)) [[likely]] {
+      const Floats top = lane_max(v[1], first), bottom = lane_max(v[3], v[2]);
+      best = lane_max(bottom, top), lower = greater_lanes(bottom, top);
+      right = (greater_lanes(v[1], first) & ~lower) | (greater_lanes(v[3], v[2]) & lower);
+    } else {
+      const bool real[4] = {true, p.right, p.below, p.right && p.below};
+      Ints chosen{};
+      best = first;
+      unroll<3>([&](auto j) SEGTOOL_LAMBDA {
+        constexpr int i = j + 1;
+        if (!real[i]) return;
+        const auto wins = (v[i] > best) | (v[i] != v[i]);
+        best = wins ? v[i] : best, chosen = wins ? splat<Ints>(i) : chosen;
+      });
+      right = true_lanes((chosen & 1) != 0), lower = true_lanes(chosen > 1);
+    }
+    float* out = out_ + p.pooled * channels_;
+    uint8_t* line = switches_ + p.pooled * line_bytes(channels_, 2);
+    const uint32_t word = switch_word(right, lower);
+    if (count_ >= kLanes) [[likely]] {
+      store(out, best);
+      store_switch_word<kLanes>(line, word, kLanes);
+    } else {
+      store_part(out, best, count_);
+      store_switch_word<kLanes>(line, word & ((1u << 2 * count_) - 1), count_);
+    }
   }
 
+  Floats scale_, shift_, floor_;
+  float* out_;
+  const float *skip_, *gate_;
+  uint8_t* switches_;
+  Index channels_, width_, count_;
+};
+
+// For a line of pixels in the order of memory, whichever channels a vector then holds. No pooling.
+class LineFinisher {
+ public:
+  LineFinisher(const Finish& f, Index channels)
+      : f_(f), channels_(channels), period_(std::lcm(channels, kLanes)), terms_(2 * period_) {
+    for (Index i = 0; i < period_; ++i) {
+      terms_.of()[i] = f.scale ? f.scale[i % channels] : 1;
+      terms_.of()[period_ + i] = f.shift ? f.shift[i % channels] : 0;
+    }
+  }
+
+  // sums(i, count) gives the line's floats from the i-th on, of which `count` are left.
+  template <class F>
+  SEGTOOL_INLINE void put(Index first_pixel, Index pixels, const F sums) const {
+    const Index length = pixels * channels_, period = period_;
+    float* out = f_.out + first_pixel * channels_;
+    const float *skip = f_.skip ? f_.skip + first_pixel * channels_ : nullptr, *terms = terms_.of();
+    const float* gate = f_.gate ? f_.gate + first_pixel * channels_ : nullptr;
+    const Floats floor = floor_of(f_);
+    Index i = 0, phase = 0;
+    const auto one = [&](Index count) SEGTOOL_LAMBDA {
+      Floats v = sums(i, count);
+      if (skip) v += load_first(skip + i, count);
+      v = lane_max(floor, v * load(terms + phase) + load(terms + period + phase));
+      if (gate) v = load_first(gate + i, count) != 0 ? v : 0;
+      store_first(out + i, v, count);
+    };
+    for (; i + kLanes <= length; i += kLanes, phase = phase + kLanes < period ? phase + kLanes : 0)
+      one(kLanes);
+    if (i < length) one(length - i);
+  }
+
+ private:
   Finish f_;
-  Index height_, width_, channels_;
+  Index channels_, period_;
+  Scratch<float> terms_;
 };
 
 }  // namespace segtool

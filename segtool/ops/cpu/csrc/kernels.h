@@ -1,17 +1,19 @@
-// What Python can call. The launchers there allocate every tensor, densely, and pass its address.
+// What Python can call. The launchers there allocate every tensor, densely, and a tensor arrives as
+// a pointer, or as null for None. A struct arrives as a named tuple with the same fields.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 namespace segtool {
 
 using Index = int64_t;
-using Address = uintptr_t;  // 0 stands for an optional tensor that is absent.
+using Address = void*;  // Of values whose type is known only at run time.
 
 // A (planes, height, width, channels) tensor and its pooled twin. NCHW is planar, with one channel.
 struct Pooling {
-  Index threads, dtype, planar;
+  Index dtype, planar;
   Index streams;  // The big tensor's rows start on cache lines, and writes may bypass the cache.
   Index planes, height, width, channels, out_height, out_width;
   Index kh, kw, sh, sw, ph, pw;
@@ -30,58 +32,81 @@ void upsample_backward(Pooling g, Address big, Address small);
 // A convolution with stride 1 that keeps the size. Its filter is (outputs, inputs, kernel, kernel);
 // if `transposed`, it is (inputs, outputs, kernel, kernel) and flipped, as an input gradient needs.
 struct Conv {
-  Index threads, batch, height, width, inputs, outputs, kernel, transposed;
+  Index batch, height, width, inputs, outputs, kernel;
+  bool transposed;
+  Index threads;  // As many as its work repays. Python does not give this one.
 };
 
-// What becomes of a result: `bias` and `skip` are added, then ReLU, then pooling if there is room
-// for `switches`.
+// A result becomes (result + skip) * scale + shift. ReLU follows, and then pooling if there is room
+// for `switches`. Where `gate` is zero, so is the result. What is pooled takes no skip and no gate.
 struct Finish {
-  Address bias, skip;
-  Index relu;
-  Address out, switches;
+  float* out;
+  const float *skip, *scale, *shift;
+  bool relu;
+  uint8_t* switches;
+  const float* gate;
 };
 
+// Arrives as the tensor itself.
 struct Image {
-  Index threads, batch, height, width, channels;
+  const float* data;
+  Index batch, channels, height, width;
+  Index threads;
 };
 
-// The input of these two is the unpooling of `values`. If `rectified`, zero values get no gradient.
-void sparse_conv(Conv c, Address values, Address switches, Address filter, Finish finish);
-void sparse_conv_backward(Conv c, Address values, Address switches, Address filter, Address grad,
-                          Address grad_values, Address grad_filter, bool rectified);
-void few_outputs_sparse(Conv c, Address values, Address switches, Address filter, Finish finish);
-void few_outputs_backward(Conv c, Address values, Address switches, Address filter, Address grad,
-                          Address grad_values, Address grad_filter);
+// The input of these is the unpooling of `values`. If `rectified`, zero values get a zero gradient.
+void sparse_conv(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                 Finish finish);
+void sparse_conv_backward(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                          const float* grad, float* grad_values, float* grad_filter,
+                          bool rectified);
+void few_outputs_sparse(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                        Finish finish);
+void few_outputs_backward(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                          const float* grad, float* grad_values, float* grad_filter,
+                          bool rectified);
 
-void winograd_conv(Conv c, Address x, Address filter, Finish finish);
-void winograd_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
-void winograd4_conv(Conv c, Address x, Address filter, Finish finish);
-void winograd4_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
-void direct_conv(Conv c, Address x, Address filter, Finish finish);
-void direct_filter_grad(Conv c, Address x, Address grad, Address grad_filter);
-void few_outputs_conv(Conv c, Address x, Address filter, Finish finish);
+void winograd_conv(Conv c, const float* x, const float* filter, Finish finish);
+void winograd_filter_grad(Conv c, const float* x, const float* grad, float* grad_filter);
+void winograd4_conv(Conv c, const float* x, const float* filter, Finish finish);
+void winograd4_filter_grad(Conv c, const float* x, const float* grad, float* grad_filter);
+void direct_conv(Conv c, const float* x, const float* filter, Finish finish);
+void direct_filter_grad(Conv c, const float* x, const float* grad, float* grad_filter);
+void few_inputs_conv(Conv c, const float* x, const float* filter, Finish finish);
+void few_outputs_conv(Conv c, const float* x, const float* filter, Finish finish);
 
 // `gates` has a bit for each value that is not zero. A pixel takes a whole number of 16-bit words.
-void mark_gates(Image image, Address out, Address gates);
-void gate_and_sum(Image image, Address grad, Address gates, Address gated, Address sums);
+void mark_gates(Image out, uint16_t* gates);
+void gate_and_sum(Image grad, const uint16_t* gates, float* gated, float* sums);
 
-void scale_and_finish(Image image, Address x, Address scale, Finish finish);
-void channel_moments(Image image, Address x, Address mean, Address variance);
+// The big image is `by` times the small one, cut to its own height and width.
+void bilinear(Image small, Index by, Index height, Index width, Finish finish);
+void bilinear_backward(Image big, Index by, Index height, Index width, float* small);
+
+void scale_and_finish(Image x, Finish finish);
+void channel_moments(Image x, float* mean, float* variance);
 // `stats` is (4, channels): scale, shift, mean and inverse deviation. `sums` is (2, channels) and
 // receives the gradients of the bias and the weight.
-void batch_norm_backward(Image image, Address x, Address stats, Address grad, Address switches,
-                         bool relu, Address grad_x, Address sums);
+void batch_norm_backward(Image x, const float* stats, const float* grad, const uint8_t* switches,
+                         bool relu, float* grad_x, float* sums);
 
-// A parameter, or a piece of one that has no bases. Its moments are in those bases.
-struct Parameter {
+// Arrives as the tensor itself.
+struct Array {
+  float* data;
   Index count;
-  Address value, grad, mean, square;
-  Index sizes[3];
-  Address bases[3], covariances[3];
 };
 
-// `table` holds `count` of them, the largest first. The rates are those of ops/soap.py.
-void soap_step(int threads, Address table, Index count, float step_size, float momentum,
-               float variance, float covariance, float epsilon);
+// Of one parameter's gradients, in its three square bases, or in none.
+struct Moments {
+  Array mean, square;
+  std::vector<Array> bases, covariances;
+};
+
+struct Rates {
+  float step, momentum, variance, covariance, epsilon;
+};
+
+void soap_step(std::vector<float*> parameters, std::vector<const float*> grads,
+               std::vector<Moments> moments, Rates rates);
 
 }  // namespace segtool

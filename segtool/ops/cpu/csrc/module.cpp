@@ -1,25 +1,98 @@
 // The Python module. It is built once per instruction set, under the name SEGTOOL_MODULE.
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
 
-#include <bit>
+#include <tuple>
 
-#include "kernels.h"
+#include "threads.h"
 
 namespace nb = nanobind;
 using namespace segtool;
 
+// A string that Python has interned, so that an attribute is found without hashing its name.
+#define SEGTOOL_NAME(name)                                    \
+  nb::handle([] {                                             \
+    static PyObject* key = PyUnicode_InternFromString(#name); \
+    return key;                                               \
+  }())
+#define SEGTOOL_FIELD(name) read(given.attr(SEGTOOL_NAME(name)), into.name)
+
 namespace {
 
-// A struct of integers arrives as a tuple, in the order of its fields.
-template <class T>
-using Passed = std::conditional_t<std::is_class_v<T>, std::array<Index, sizeof(T) / 8>, T>;
+void read(nb::handle given, bool& into) { into = bool(nb::bool_(given)); }
+void read(nb::handle given, Index& into) { into = nb::cast<Index>(given); }
+void read(nb::handle given, float& into) { into = nb::cast<float>(given); }
+
+// Not nb::ndarray: its DLPack exchange takes 3 us for each tensor, and this 0.1.
+template <class E>
+void read(nb::handle given, E*& into) {
+  into = given.is_none() ? nullptr : (E*)nb::cast<uintptr_t>(given.attr(SEGTOOL_NAME(data_ptr))());
+}
+
+template <class E>
+void read(nb::handle given, std::vector<E>& into);
+
+void read(nb::handle given, Pooling& into) {
+  SEGTOOL_FIELD(dtype), SEGTOOL_FIELD(planar), SEGTOOL_FIELD(streams), SEGTOOL_FIELD(planes);
+  SEGTOOL_FIELD(height), SEGTOOL_FIELD(width), SEGTOOL_FIELD(channels);
+  SEGTOOL_FIELD(out_height), SEGTOOL_FIELD(out_width), SEGTOOL_FIELD(kh), SEGTOOL_FIELD(kw);
+  SEGTOOL_FIELD(sh), SEGTOOL_FIELD(sw), SEGTOOL_FIELD(ph), SEGTOOL_FIELD(pw);
+}
+
+void read(nb::handle given, Conv& into) {
+  SEGTOOL_FIELD(batch), SEGTOOL_FIELD(height), SEGTOOL_FIELD(width), SEGTOOL_FIELD(inputs);
+  SEGTOOL_FIELD(outputs), SEGTOOL_FIELD(kernel), SEGTOOL_FIELD(transposed);
+  into.threads = threads_for(into);
+}
+
+void read(nb::handle given, Finish& into) {
+  SEGTOOL_FIELD(out), SEGTOOL_FIELD(skip), SEGTOOL_FIELD(scale), SEGTOOL_FIELD(shift);
+  SEGTOOL_FIELD(relu), SEGTOOL_FIELD(switches), SEGTOOL_FIELD(gate);
+}
+
+void read(nb::handle given, Image& into) {
+  const nb::object shape = given.attr(SEGTOOL_NAME(shape));
+  read(given, into.data);
+  read(shape[0], into.batch), read(shape[1], into.channels);
+  read(shape[2], into.height), read(shape[3], into.width);
+  into.threads = threads_for(into.batch * into.channels * into.height * into.width);
+}
+
+void read(nb::handle given, Array& into) {
+  read(given, into.data);
+  read(given.attr(SEGTOOL_NAME(numel))(), into.count);
+}
+
+void read(nb::handle given, Moments& into) {
+  SEGTOOL_FIELD(mean), SEGTOOL_FIELD(square), SEGTOOL_FIELD(bases), SEGTOOL_FIELD(covariances);
+}
+
+void read(nb::handle given, Rates& into) {
+  SEGTOOL_FIELD(step), SEGTOOL_FIELD(momentum), SEGTOOL_FIELD(variance);
+  SEGTOOL_FIELD(covariance), SEGTOOL_FIELD(epsilon);
+}
+
+template <class E>
+void read(nb::handle given, std::vector<E>& into) {
+  for (nb::handle item : given) read(item, into.emplace_back());
+}
+
+template <class>
+using Given = nb::handle;
 
 template <class... Args>
 void bind(nb::module_& m, const char* name, void (*kernel)(Args...)) {
+  const nb::handle count_threads =
+      nb::object(nb::module_::import_("torch").attr("get_num_threads")).release();
   m.def(
-      name, [kernel](Passed<Args>... args) { kernel(std::bit_cast<Args>(args)...); },
-      nb::call_guard<nb::gil_scoped_release>());
+      name,
+      [=](Given<Args>... given) {
+        team = nb::cast<int>(count_threads());
+        std::tuple<Args...> arguments;
+        std::apply([&](Args&... into) { (read(given, into), ...); }, arguments);
+        const nb::gil_scoped_release released;
+        std::apply(kernel, std::move(arguments));
+      },
+      ((void)sizeof(Args), nb::arg().none())...);
 }
 
 nb::list instruction_sets() {
@@ -36,6 +109,14 @@ nb::list instruction_sets() {
   return names;
 }
 
+nb::dict take_census() {
+  const Census taken = std::exchange(census, {});
+  nb::dict counts;
+  counts["shared_seconds"] = taken.shared_seconds, counts["threads"] = taken.threads;
+  counts["tasks"] = taken.tasks, counts["scratch_bytes"] = taken.scratch_bytes;
+  return counts;
+}
+
 }  // namespace
 
 #define SEGTOOL_NAMED_MODULE(name) NB_MODULE(name, m)
@@ -43,6 +124,7 @@ nb::list instruction_sets() {
 
 SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   m.def("instruction_sets", instruction_sets, "What this processor can run, fastest first.");
+  m.def("take_census", take_census, "`Census` in threads.h, since this was last called.");
   SEGTOOL_BIND(max_pool);
   SEGTOOL_BIND(scatter);
   SEGTOOL_BIND(gather);
@@ -58,9 +140,12 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(winograd4_filter_grad);
   SEGTOOL_BIND(direct_conv);
   SEGTOOL_BIND(direct_filter_grad);
+  SEGTOOL_BIND(few_inputs_conv);
   SEGTOOL_BIND(few_outputs_conv);
   SEGTOOL_BIND(mark_gates);
   SEGTOOL_BIND(gate_and_sum);
+  SEGTOOL_BIND(bilinear);
+  SEGTOOL_BIND(bilinear_backward);
   SEGTOOL_BIND(scale_and_finish);
   SEGTOOL_BIND(channel_moments);
   SEGTOOL_BIND(batch_norm_backward);

@@ -6,9 +6,10 @@
 namespace segtool {
 
 struct Pooled {
-  Pooled(Address values, Address switches, Index big_height, Index big_width, Index channels)
-      : values((const float*)values),
-        switches((const uint8_t*)switches),
+  Pooled(const float* values, const uint8_t* switches, Index big_height, Index big_width,
+         Index channels)
+      : values(values),
+        switches(switches),
         height((big_height + 1) / 2),
         width((big_width + 1) / 2),
         channels(channels) {}

@@ -77,6 +77,11 @@ SEGTOOL_INLINE V lane_min(V a, V b) {
 
 template <class V>
 SEGTOOL_INLINE V lane_max(V a, V b) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Floats>) return _mm512_maskz_max_ps(-1, a, b);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<V, Floats>) return _mm256_max_ps(a, b);
+#endif
   return a > b ? a : b;
 }
 
@@ -145,11 +150,19 @@ SEGTOOL_INLINE void store_part(void* p, V v, Index count) {
   if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi8(p, mask, (__m512i)v);
   if constexpr (sizeof(V) == 32) return _mm256_mask_storeu_epi8(p, mask, (__m256i)v);
   if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(p, mask, (__m128i)v);
-#elif defined(__AVX2__)
-  if constexpr (std::is_same_v<V, Floats>)
-    return _mm256_maskstore_ps((float*)p, (__m256i)(lane_numbers<Ints>() * 4 < int(bytes)), v);
 #endif
   if (bytes == sizeof(V)) return store(p, v);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Floats>) {  // AMD takes 40 micro-ops over a masked store.
+    float* to = (float*)p;
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (bytes & 16) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(v, 1), to += 4;
+    if (bytes & 8)
+      store(to, Vec<float, 2>{rest[0], rest[1]}), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (bytes & 4) *to = rest[0];
+    return;
+  }
+#endif
   std::memcpy(p, &v, bytes);
 }
 
@@ -213,29 +226,39 @@ SEGTOOL_INLINE V unzip(V a, V b) {
   }(std::make_integer_sequence<int, kCount<V>>{});
 }
 
-// The first or second half of a0, b0, a1, b1, ...
-template <int Half, class V>
+// The first or second half of a0, b0, a1, b1, ..., in pieces of Unit lanes, in each Group of lanes.
+template <int Half, int Unit = 1, int Group = 0, class V>
 SEGTOOL_INLINE V zip(V a, V b) {
-  constexpr int n = kCount<V>;
+  constexpr int n = kCount<V>, group = Group ? Group : n;
   return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return __builtin_shufflevector(a, b, (Half * n / 2 + I / 2 + I % 2 * n)...);
+    return __builtin_shufflevector(a, b,
+                                   (I / group * group + Half * group / 2 +
+                                    I % group / Unit / 2 * Unit + I % Unit + I / Unit % 2 * n)...);
   }(std::make_integer_sequence<int, n>{});
 }
 
+// Blocks of 4x4 first, as shuffles that stay within 128 bits are the cheap ones.
 SEGTOOL_INLINE void transpose(Floats (&rows)[kLanes]) {
-  unroll<std::countr_zero(unsigned{kLanes})>([&](auto) {
+  unroll<std::countr_zero(unsigned{kLanes})>([&](auto round) SEGTOOL_LAMBDA {
     Floats next[kLanes];
-    unroll<kLanes / 2>([&](auto i) {
-      next[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
-      next[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+    unroll<kLanes / 2>([&](auto i) SEGTOOL_LAMBDA {
+      if constexpr (round < 2) {
+        constexpr int from = i / 2 * 4 + i % 2;
+        next[2 * i] = zip<0, 1, 4>(rows[from], rows[from + 2]);
+        next[2 * i + 1] = zip<1, 1, 4>(rows[from], rows[from + 2]);
+      } else {
+        constexpr int to = i / 4 * 8 + i % 4;
+        next[to] = zip<0, 4>(rows[i], rows[i + kLanes / 2]);
+        next[to + 4] = zip<1, 4>(rows[i], rows[i + kLanes / 2]);
+      }
     });
-    unroll<kLanes>([&](auto i) { rows[i] = next[i]; });
+    unroll<kLanes>([&](auto i) SEGTOOL_LAMBDA { rows[i] = next[i]; });
   });
 }
 
 // The sum of each vector's lanes.
 SEGTOOL_INLINE Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
-  const auto fold = [](Floats x, Floats y) { return zip<0>(x, y) + zip<1>(x, y); };
+  const auto fold = [](Floats x, Floats y) { return zip<0, 1, 4>(x, y) + zip<1, 1, 4>(x, y); };
   const Floats all = fold(fold(a, c), fold(b, d));
   Vec<float, 4> sums = __builtin_shufflevector(all, all, 0, 1, 2, 3);
   unroll<kLanes / 4 - 1>([&](auto i) {
@@ -257,18 +280,43 @@ SEGTOOL_INLINE Floats pick_of_four(const float* four, Ints codes) {
 #endif
 }
 
-// One bit per lane, set where a equals b.
+// The top bit of each lane, which a comparison sets where it is true.
+SEGTOOL_INLINE unsigned true_lanes(Ints mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask);
+#else
+  const Ints bits = mask >> 31 & (1 << lane_numbers<Ints>());
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
 template <class V>
 SEGTOOL_INLINE unsigned equal_lanes(V a, V b) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<V, Floats>) return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
   else return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
-#elif defined(__AVX2__)
-  return _mm256_movemask_ps((__m256)(a == b));
-#else
-  const Ints bits = (a == b) & (1 << lane_numbers<Ints>());
-  return bits[0] | bits[1] | bits[2] | bits[3];
 #endif
+  return true_lanes(a == b);
+}
+
+SEGTOOL_INLINE unsigned greater_lanes(Floats a, Floats b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+#endif
+  return true_lanes(a > b);
+}
+
+SEGTOOL_INLINE bool any_nan(const Floats (&v)[4]) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(v[0], v[1], _CMP_UNORD_Q) |
+         _mm512_cmp_ps_mask(v[2], v[3], _CMP_UNORD_Q);
+#elif defined(__AVX2__)
+  return true_lanes((Ints)_mm256_cmp_ps(v[0], v[1], _CMP_UNORD_Q) |
+                    (Ints)_mm256_cmp_ps(v[2], v[3], _CMP_UNORD_Q));
+#endif
+  return true_lanes((v[0] != v[0]) | (v[1] != v[1]) | (v[2] != v[2]) | (v[3] != v[3]));
 }
 
 constexpr unsigned kAllLanes = (1u << kLanes) - 1;

@@ -7,8 +7,11 @@
 namespace segtool {
 namespace {
 
-struct Rates {
-  float step, momentum, variance, covariance, epsilon;
+// With no bases, a parameter can be shared among threads in pieces of this many values.
+constexpr Index kPiece = 1 << 16;
+
+struct Piece {
+  Index parameter, start, count;
 };
 
 // out (rows x columns) = keep * out + share * a' b, where a is (depth x rows).
@@ -67,45 +70,52 @@ void adam(const Rates rates, const float* grad, float* __restrict mean, float* _
   }
 }
 
+Index side(const Array& square) { return std::lround(std::sqrt(square.count)); }
+
 // Each product moves the axis that it turned to the back, so three restore the order.
-void step(const Parameter& p, const Rates rates, float* here, float* there, float* back) {
-  const float* x = (const float*)p.grad;
-  const int axes = p.bases[0] ? 3 : 0;
-  for (int i = 0; i < axes; ++i, std::swap(here, there)) {
-    const Index size = p.sizes[i], rest = p.count / size;
-    Product{x, (const float*)p.bases[i], here, size, rest, size}.run();
+void step(float* value, const float* x, const Moments& m, const Piece piece, const Rates rates,
+          float* here, float* there, float* back) {
+  const Index count = piece.count;
+  for (size_t i = 0; i < m.bases.size(); ++i, std::swap(here, there)) {
+    const Index size = side(m.bases[i]), rest = count / size;
+    Product{x, m.bases[i].data, here, size, rest, size}.run();
     x = here;
-    if (rates.covariance < 1)
-      Product{x,    x,    (float*)p.covariances[i], rest,
-              size, size, rates.covariance,         1 - rates.covariance}
-          .run();
+    if (const float keep = rates.covariance; keep < 1)
+      Product{x, x, m.covariances[i].data, rest, size, size, keep, 1 - keep}.run();
   }
-  adam(rates, x, (float*)p.mean, (float*)p.square, there, p.count);
-  for (int i = 0; i < axes; ++i, std::swap(here, there)) {
-    const Index size = p.sizes[i];
+  adam(rates, x, m.mean.data + piece.start, m.square.data + piece.start, there, count);
+  for (const Array& basis : m.bases) {
+    const Index size = side(basis);
     for (Index row = 0; row < size; ++row)
       for (Index column = 0; column < size; ++column)
-        back[row * size + column] = ((const float*)p.bases[i])[column * size + row];
-    Product{there, back, here, size, p.count / size, size}.run();
+        back[row * size + column] = basis.data[column * size + row];
+    Product{there, back, here, size, count / size, size}.run();
+    std::swap(here, there);
   }
-  for (Index i = 0; i < p.count; ++i) ((float*)p.value)[i] -= rates.step * there[i];
+  for (Index i = 0; i < count; ++i) value[i] -= rates.step * there[i];
 }
 
 }  // namespace
 
-void soap_step(int threads, Address table, Index count, float step_size, float momentum,
-               float variance, float covariance, float epsilon) {
-  const Parameter* parameters = (const Parameter*)table;
-  const Rates rates{step_size, momentum, variance, covariance, epsilon};
-  Index largest = 0, widest = 0;
-  for (const Parameter* p = parameters; p < parameters + count; ++p) {
-    largest = std::max(largest, round_up(p->count, 16));
-    widest = std::max({widest, p->sizes[0], p->sizes[1], p->sizes[2]});
+void soap_step(std::vector<float*> parameters, std::vector<const float*> grads,
+               std::vector<Moments> moments, Rates rates) {
+  std::vector<Piece> pieces;
+  Index largest = 0, widest = 0, total = 0;
+  for (Index i = 0; i < std::ssize(moments); ++i) {
+    const Index count = moments[i].mean.count, most = moments[i].bases.empty() ? kPiece : count;
+    for (Index at = 0; at < count; at += most)
+      pieces.push_back({i, at, std::min(most, count - at)});
+    for (const Array& basis : moments[i].bases) widest = std::max(widest, basis.count);
+    largest = std::max(largest, round_up(std::min(most, count), 16)), total += count;
   }
-  const Scratch<float> room(2 * largest + widest * widest, threads);
-  share_among(threads, count, [&](int thread, Index i) {
+  std::ranges::sort(pieces, std::greater{}, &Piece::count);
+  const Index threads = std::clamp<Index>(pieces.size(), 1, threads_for(8 * total));
+  const Scratch<float> room(2 * largest + widest, threads);
+  share_among(threads, pieces.size(), [&](int thread, Index task) {
+    const Piece p = pieces[task];
     float* mine = room.of(thread);
-    step(parameters[i], rates, mine, mine + largest, mine + 2 * largest);
+    step(parameters[p.parameter] + p.start, grads[p.parameter] + p.start, moments[p.parameter], p,
+         rates, mine, mine + largest, mine + 2 * largest);
   });
 }
 

@@ -3,176 +3,201 @@
 #include "filter.h"
 #include "finish.h"
 #include "pooled.h"
-#include "threads.h"
 #include "tiles.h"
 
 namespace segtool {
 namespace {
 
-// A bit per channel marks what each unpooled pixel holds. A patch of sums slides along the row in
-// registers, and takes one multiply-add per register for each bit.
-template <int K>
+// A row of the output is made from the K rows of input around it, a group of channels at a time.
+// One word has a bit for each value that a column of those rows holds. K sums slide along the row
+// in registers, and each takes a multiply-add for each bit.
+template <int K, int Vectors>
 class WideScatter {
-  static constexpr int pad = K / 2;
-  static constexpr int patch_rows = K == 3 ? 3 : 1;
-  static constexpr int vectors = (K == 3 ? 1 : 2) * kRegisters / 16;
-  static constexpr int block = vectors * kLanes;
-  static constexpr int patch = patch_rows * K * vectors;
-  // Input channels per pass: as many as keep their weights in L1.
-  static constexpr int group = std::min(64, 36 * 1024 / (patch * kVectorBytes) / kLanes * kLanes);
-  static constexpr int passes = K / patch_rows;
-  // The sums have a margin, so that no patch is ever clipped.
-  static constexpr int tile_rows = 64, tile_columns = 64, margin = 2 * pad;
-  static constexpr int pitch = (tile_columns + 2 * margin + 1) * vectors;
-  static constexpr int mask_pitch = tile_columns + 2 * pad + 2;
-  static constexpr int mask_rows = tile_rows + 2 * pad + 2;
+  static constexpr int pad = K / 2, block = Vectors * kLanes, patch = K * Vectors;
+  // As many channels as fit the word, and keep their weights in a 32 kB L1.
+  static constexpr int group = K == 3 ? 16 : kLanes == 16 ? 4 : 8, bits = K * group;
+  static constexpr int tile_rows = 16, tile_columns = K == 3 ? 64 : 128;
+  static constexpr int margin = round_up(pad, 2);  // Even, so that it takes whole windows.
+  static constexpr int reach_rows = tile_rows + 2 * margin, reach = tile_columns + 2 * margin;
+
+  using Marks = uint16_t[reach_rows][reach];  // For one group, a bit per channel.
+  using Sums = Floats[reach][Vectors];
+  struct Room {
+    Sums sums[tile_rows], zeros;
+    uint64_t words[reach];
+    float values[reach / 2][bits];  // In the order of a word's bits, for each column of windows.
+  };
 
  public:
   WideScatter(const Conv& c, const Pooled& in, const Finish& finish)
       : c_(c),
         in_(in),
-        finisher_(finish, c),
+        finish_(finish),
         groups_(ceil_div(c.inputs, group)),
         blocks_(ceil_div(c.outputs, block)),
-        weights_(blocks_ * passes * c.inputs * patch),
-        sums_((tile_rows + 2 * margin) * pitch, c.threads),
-        masks_(groups_ * mask_rows * mask_pitch, c.threads) {}
+        weights_(blocks_ * groups_ * bits * patch),
+        rooms_(1, c.threads),
+        marks_(round_up(groups_, 16 / group), c.threads) {}
 
-  void run(Address filter) {
+  void run(const float* filter) {
     pack(Filter<K>(c_, filter, true));
     Tiles tiles{c_.batch, c_.height, c_.width, tile_rows, tile_columns};
-    tiles.divide(3 * c_.threads, 16);
+    tiles.divide(ceil_div(3 * c_.threads, blocks_), 2);
     // Where tiles are still too few, threads share one's outputs.
-    const Index parts = std::min(blocks_, ceil_div(c_.threads, tiles.count()));
+    const Index parts = std::min(blocks_, ceil_div(3 * c_.threads, tiles.count()));
     share_among(c_.threads, tiles.count() * parts, [&](int thread, Index i) {
-      const Index part = i % parts;
-      convolve(thread, tiles[i / parts], blocks_ * part / parts, blocks_ * (part + 1) / parts);
+      const Index part = i / tiles.count();
+      convolve(thread, tiles[i % tiles.count()], blocks_ * part / parts,
+               blocks_ * (part + 1) / parts);
     });
   }
 
  private:
-  Floats* weights(Index b, int pass, Index input) const {
-    return weights_.of() + ((b * passes + pass) * c_.inputs + input) * patch;
+  Floats* weights(Index b, Index g) const {
+    return weights_.of() + (b * groups_ + g) * bits * patch;
   }
 
   void pack(const Filter<K>& filter) {
-    split_among(c_.threads, blocks_ * c_.inputs, [&](int, Index begin, Index end) {
+    const int threads = threads_for(c_.outputs * c_.inputs * K * K);
+    split_among(threads, blocks_ * c_.inputs, [&](int, Index begin, Index end) {
       for (Index i = begin; i < end; ++i)
-        for (int v = 0; v < vectors; ++v) {
+        for (int v = 0; v < Vectors; ++v) {
           const Index b = i / c_.inputs, input = i % c_.inputs;
-          Floats taps[K * K];
+          Floats taps[K * K], *first = weights(b, input / group) + input % group * patch + v;
           filter.read(b * block + v * kLanes, input, taps);
           for (int tap = 0; tap < K * K; ++tap)
-            weights(b, tap / (patch_rows * K), input)[tap % (patch_rows * K) * vectors + v] =
-                taps[tap];
+            first[(K - 1 - tap / K) * group * patch + tap % K * Vectors] = taps[tap];
         }
     });
   }
 
-  // Marks the windows over rows [top, bottom) and columns [left, right); top and left are even.
-  void mark(uint64_t* masks, Index n, Index top, Index bottom, Index left, Index right) const {
+  // Marks the tile and its margin.
+  void mark(Marks* marks, const Tile& t) const {
     const Pooled in = in_;
-    for (Index y = top; y < bottom; y += 2)
-      for (Index x = left; x < right; x += 2) {
-        const Index window = in.window(n, y >> 1, x >> 1);
-        for (Index g = 0; g < groups_; ++g) {
-          uint64_t live = 0, odd = 0, lower = 0;
-          unroll<group / kLanes>([&](auto v) {
-            const Index c = g * group + v * kLanes;
-            if (c >= in.channels) return;
+    for (Index y = 0; y < t.rows + 2 * margin; y += 2)
+      for (Index x = 0; x < t.columns + 2 * margin; x += 2) {
+        const Index row = (t.y + y - margin) >> 1, column = (t.x + x - margin) >> 1;
+        const bool real = size_t(row) < size_t(in.height) && size_t(column) < size_t(in.width);
+        // Only a damaged switch names a pixel beyond the edge.
+        const unsigned has_right = 2 * column + 1 < c_.width ? ~0u : 0;
+        const unsigned has_lower = 2 * row + 1 < c_.height ? ~0u : 0;
+        const Index window = in.window(t.n, row, column);
+        Marks* to = marks;
+        for (Index first = 0; first < in.channels; first += 16) {
+          unsigned live = 0, right = 0, lower = 0;
+          unroll<16 / kLanes>([&](auto v) SEGTOOL_LAMBDA {
+            const Index c = first + v * kLanes;
+            if (!real || c >= in.channels) return;
             const Ints codes = in.read_switches(window, c);
-            live |= uint64_t{equal_lanes(in.read(window, c), Floats{}) ^ kAllLanes} << v * kLanes;
-            odd |= uint64_t{equal_lanes(codes & 1, splat<Ints>(1))} << v * kLanes;
-            lower |= uint64_t{equal_lanes(codes & 2, splat<Ints>(2))} << v * kLanes;
+            live |= (equal_lanes(in.read(window, c), Floats{}) ^ kAllLanes) << v * kLanes;
+            right |= true_lanes(codes << 31) << v * kLanes, lower |= true_lanes(codes << 30)
+                                                                     << v * kLanes;
           });
-          uint64_t* at = masks + (g * mask_rows + y - top) * mask_pitch + x - left;
-          at[0] = live & ~lower & ~odd, at[1] = live & ~lower & odd;
-          at[mask_pitch] = live & lower & ~odd, at[mask_pitch + 1] = live & lower & odd;
+          const unsigned four[4] = {~lower & ~right, ~lower & right & has_right,
+                                    lower & ~right & has_lower,
+                                    lower & right & has_right & has_lower};
+          unroll<16 / group>([&](auto g) SEGTOOL_LAMBDA {
+            unroll<4>([&](auto p) SEGTOOL_LAMBDA {
+              (*to)[y + p / 2][x + p % 2] = (live & four[p]) >> g * group & ((1 << group) - 1);
+            });
+            ++to;
+          });
         }
       }
   }
 
-  // Pushes columns [begin, end) of one unpooled row into `sums`, the first patch's corner.
-  [[gnu::noinline]] static void slide(const uint64_t* masks, const float* values, Index channels,
-                                      Index begin, Index end, const Floats* weights, Floats* sums) {
-    Floats acc[patch_rows][K][vectors] = {};
-    const auto each = [](auto f) SEGTOOL_LAMBDA {
-      unroll<patch_rows>([&](auto r) { unroll<vectors>([&](auto v) { f(r, v); }); });
-    };
-    for (Index x = begin; x < end; ++x, sums += vectors) {
-      const float* window = values + (x >> 1) * channels;
-      for (uint64_t mask = *masks++; mask; mask &= mask - 1) {
-        const Index c = std::countr_zero(mask);
-        const Floats value = splat<Floats>(window[c]);
-        const Floats* w = opaque(weights + c * patch);
-        each([&](auto r, auto v) {
-          unroll<K>([&](auto k) { acc[r][k][v] += value * w[(r * K + k) * vectors + v]; });
+  // Lays out the values of group g that the tile's y-th row is made from.
+  void gather(Room& room, const Tile& t, Index y, Index g) const {
+    const Index channels = in_.channels, count = std::min<Index>(group, channels - g * group);
+    const Index left = (t.x - margin) >> 1, begin = std::max<Index>(-left, 0);
+    const Index end = std::min(ceil_div(t.columns, 2) + margin, in_.width - left);
+    const float* rows[K];
+    unroll<K>([&](auto r) {
+      const Index row = std::clamp<Index>((t.y + y - pad + r) >> 1, 0, in_.height - 1);
+      rows[r] = in_.values + in_.window(t.n, row, left) * channels + g * group;
+    });
+    using Piece = Vec<float, std::min(group, kLanes)>;
+    const auto copy = [&](auto read) SEGTOOL_LAMBDA {
+      for (Index i = begin; i < end; ++i)
+        unroll<bits / kCount<Piece>>([&](auto j) SEGTOOL_LAMBDA {
+          constexpr int bit = j * kCount<Piece>, c = bit % group;
+          store(room.values[i] + bit, read(rows[bit / group] + i * channels + c, c));
         });
+    };
+    if (count == group) copy([](const float* p, int) { return load<Piece>(p); });
+    else copy([count](const float* p, int c) { return load_part<Piece>(p, 0, count - c); });
+  }
+
+  // Sums that are finished at column x of the marks are those of `pad` columns before it.
+  [[gnu::noinline]] static void slide(const Room& room, Index end, const Floats* weights,
+                                      const Sums& before, Sums& after, const float* out,
+                                      const float* skip, Index step) {
+    Floats acc[K][Vectors] = {};
+    for (Index x = margin - pad; x < end; ++x, out += step, skip += step) {
+      for (int line = 0; line < block; line += 16) read_ahead(out + line), read_ahead(skip + line);
+      const float* values = room.values[x >> 1];
+      for (uint64_t word = room.words[x]; word; word &= word - 1) {
+        const uint64_t bit = std::countr_zero(word);
+        const Floats value = splat<Floats>(values[bit]), *w = opaque(weights + bit * patch);
+        unroll<patch>([&](auto i)
+                          SEGTOOL_LAMBDA { acc[i / Vectors][i % Vectors] += value * w[i]; });
       }
-      each([&](auto r, auto v) {
-        sums[r * pitch + v] += acc[r][0][v];
-        unroll<K - 1>([&](auto k) { acc[r][k][v] = acc[r][k + 1][v]; });
-        acc[r][K - 1][v] = Floats{};
+      unroll<Vectors>([&](auto v) SEGTOOL_LAMBDA {
+        after[x][v] = before[x][v] + acc[0][v];
+        unroll<K - 1>([&](auto k) SEGTOOL_LAMBDA { acc[k][v] = acc[k + 1][v]; });
+        acc[K - 1][v] = Floats{};
       });
     }
-    each([&](auto r, auto v) {
-      unroll<K - 1>([&](auto k) { sums[r * pitch + k * vectors + v] += acc[r][k][v]; });
-    });
   }
 
   void convolve(int thread, const Tile& t, Index first_block, Index end_block) const {
-    const Index top = std::max<Index>(t.y - pad, 0), left = std::max<Index>(t.x - pad, 0);
-    const Index bottom = std::min(t.y + t.rows + pad, c_.height);
-    const Index right = std::min(t.x + t.columns + pad, c_.width);
-    uint64_t* masks = masks_.of(thread);
-    mark(masks, t.n, top & ~1, bottom, left & ~1, right);
-    const auto sum_at = [&](Index y, Index x) {
-      return sums_.of(thread) + (y - t.y + margin) * pitch + (x - t.x + margin) * vectors;
-    };
-    for (Index b = first_block; b < end_block; ++b) {
-      for (Index y = top - pad; y < bottom + pad; ++y)
-        std::fill(sum_at(y, left - pad), sum_at(y, right + pad), Floats{});
-      for (Index g = 0; g < groups_; ++g)
-        for (int pass = 0; pass < passes; ++pass)
-          for (Index y = top; y < bottom; ++y) {
-            const Index first = y - pad + pass * patch_rows;
-            if (first + patch_rows <= t.y || first >= t.y + t.rows) continue;
-            slide(masks + (g * mask_rows + y - (top & ~1)) * mask_pitch + (left & 1),
-                  in_.values + in_.window(t.n, y >> 1, 0) * in_.channels + g * group, in_.channels,
-                  left, right, weights(b, pass, g * group), sum_at(first, left - pad));
+    Room& room = *rooms_.of(thread);
+    const Marks* marks = marks_.of(thread);
+    const Index end = t.columns + margin + pad;
+    mark(marks_.of(thread), t);
+    std::fill_n(room.zeros[0], end * Vectors, Floats{});
+    for (Index b = first_block; b < end_block; ++b)
+      for (Index g = 0; g < groups_; ++g) {
+        std::fill_n(room.words, end, 0);
+        for (Index y = -2 * pad; y < t.rows; ++y) {
+          const uint16_t* newest = marks[g][y + margin + pad];
+          for (Index x = 0; x < end; ++x)
+            room.words[x] = room.words[x] >> group | uint64_t{newest[x]} << (bits - group);
+          if (y < 0) continue;
+          gather(room, t, y, g);
+          const bool last = g == groups_ - 1;
+          const Index pixel = (t.n * c_.height + t.y + y) * c_.width + t.x;
+          const Index at = pixel * c_.outputs + b * block;
+          Sums& sums = room.sums[groups_ > 1 ? y : 0];
+          slide(room, end, weights(b, g), g ? sums : room.zeros, sums, finish_.out + at,
+                (finish_.skip ? finish_.skip : finish_.out) + at, last ? c_.outputs : 0);
+          for (Index v = 0; last && v < Vectors && b * block + v * kLanes < c_.outputs; ++v) {
+            const Finisher finisher(finish_, c_, b * block + v * kLanes);
+            for (Index x = 0, count = t.columns; x < count; ++x)
+              finisher.put(pixel + x, sums[x + margin + pad][v]);
           }
-      const Finisher finisher = finisher_;
-      const Index real = std::min<Index>(vectors, ceil_div(c_.outputs - b * block, kLanes));
-      Floats bias[vectors];
-      for (int v = 0; v < vectors; ++v) bias[v] = finisher.bias(b * block + v * kLanes);
-      for (Index y = t.y; y < t.y + t.rows; ++y) {
-        const Floats* sums = sum_at(y, t.x);
-        const Index first = (t.n * c_.height + y) * c_.width + t.x;
-        for (Index x = 0; x < t.columns; ++x)
-          unroll<vectors>([&](auto v) {
-            finisher.expect(first + c_.width + x, b * block + v * kLanes);
-            if (v < real)
-              finisher.put(first + x, b * block + v * kLanes, sums[x * vectors + v] + bias[v]);
-          });
+        }
       }
-    }
   }
 
   const Conv c_;
   const Pooled in_;
-  const Finisher finisher_;
+  const Finish finish_;
   const Index groups_, blocks_;
-  Scratch<Floats> weights_, sums_;
-  Scratch<uint64_t> masks_;
+  Scratch<Floats> weights_;
+  Scratch<Room> rooms_;
+  Scratch<Marks> marks_;
 };
 
 }  // namespace
 
-void sparse_conv(Conv c, Address values, Address switches, Address filter, Finish finish) {
+void sparse_conv(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                 Finish finish) {
   if (c.kernel == 3 && c.outputs <= kFew)
     return few_outputs_sparse(c, values, switches, filter, finish);
   const Pooled in(values, switches, c.height, c.width, c.inputs);
-  with_kernel<3, 5, 7>(c.kernel, [&](auto k) { WideScatter<k>(c, in, finish).run(filter); });
+  if (c.kernel == 3 && c.outputs > 2 * kLanes) return WideScatter<3, 4>(c, in, finish).run(filter);
+  with_size<3, 5, 7>(c.kernel, [&](auto k) { WideScatter<k, 2>(c, in, finish).run(filter); });
 }
 
 }  // namespace segtool

@@ -38,7 +38,7 @@ class SparseBackward {
         lists_(round_up(c.inputs, kLanes), c.threads),
         counts_(round_up(c.inputs, kLanes), c.threads) {}
 
-  void run(Address filter, Address grad_filter) {
+  void run(const float* filter, float* grad_filter) {
     if (grad_values_) pack(Filter<K>(c_, filter, true));
     // Each team has sums of its own. Where tiles are too few to repay those, a team's threads share
     // the input channels.
@@ -46,7 +46,7 @@ class SparseBackward {
     const Index vectors = ceil_div(c_.inputs, kLanes);
     const Index parts = std::min({vectors, c_.threads, ceil_div(2 * c_.threads, tiles.count())});
     const Index teams = std::min(c_.threads / parts, tiles.count());
-    const PartialSums<Floats> sums(grad_filter ? size_ : 0, teams, c_.threads);
+    const PartialSums<Floats> sums(grad_filter ? size_ : 0, teams);
     share_among(c_.threads, teams * parts, [&](int thread, Index task) {
       const Index team = task / parts, part = task % parts, begin = vectors * part / parts * kLanes;
       const Index end = std::min(vectors * (part + 1) / parts * kLanes, c_.inputs);
@@ -77,7 +77,7 @@ class SparseBackward {
   // Calls f(output, input, place) for each vector of outputs; `place(tap)` counts floats.
   template <class F>
   void for_each_weight(const F& f) const {
-    split_among(c_.threads, blocks_ * c_.inputs, [&](int, Index begin, Index end) {
+    split_among(threads_for(size_ * kLanes), blocks_ * c_.inputs, [&](int, Index begin, Index end) {
       for (Index i = begin; i < end; ++i)
         for (int lane = 0; lane < Block; lane += kLanes)
           f(i / c_.inputs * Block + lane, i % c_.inputs, [&](int tap) {
@@ -213,17 +213,18 @@ class SparseBackward {
 
 }  // namespace
 
-void sparse_conv_backward(Conv c, Address values, Address switches, Address filter, Address grad,
-                          Address grad_values, Address grad_filter, bool rectified) {
+void sparse_conv_backward(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                          const float* grad, float* grad_values, float* grad_filter,
+                          bool rectified) {
   if (c.kernel == 3 && c.outputs <= kFew)
-    return few_outputs_backward(c, values, switches, filter, grad, grad_values, grad_filter);
+    return few_outputs_backward(c, values, switches, filter, grad, grad_values, grad_filter,
+                                rectified);
   const Pooled in(values, switches, c.height, c.width, c.inputs);
   const auto run = [&]<int K, int Block>() {
-    SparseBackward<K, Block>(c, in, (const float*)grad, (float*)grad_values, rectified)
-        .run(filter, grad_filter);
+    SparseBackward<K, Block>(c, in, grad, grad_values, rectified).run(filter, grad_filter);
   };
   if (c.kernel == 3 && c.outputs > kLanes) return run.operator()<3, 2 * kLanes>();
-  with_kernel<3, 5, 7>(c.kernel, [&](auto k) { run.operator()<k, kLanes>(); });
+  with_size<3, 5, 7>(c.kernel, [&](auto k) { run.operator()<k, kLanes>(); });
 }
 
 }  // namespace segtool

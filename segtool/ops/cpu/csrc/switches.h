@@ -23,6 +23,29 @@ SEGTOOL_INLINE uint32_t load_switch_word(const uint8_t* p, Index count) {
   return word;
 }
 
+// Writes them. Lanes beyond `count` must be zero.
+template <int Lanes>
+SEGTOOL_INLINE void store_switch_word(uint8_t* p, uint32_t word, Index count) {
+  if (count >= Lanes) std::memcpy(p, &word, Lanes / 4);
+  else
+    for (Index i = 0; 4 * i < count; ++i) p[i] = word >> 8 * i;
+}
+
+// The word for a vector of 2x2 windows, from a bit per lane for the column and one for the row.
+SEGTOOL_INLINE uint32_t switch_word(unsigned right, unsigned lower) {
+#if defined(__AVX512F__)
+  return _pdep_u32(right, 0x55555555) | _pdep_u32(lower, 0xaaaaaaaa);
+#else
+  static constexpr auto spread = [] {  // AMD's pdep was slow before AVX-512.
+    std::array<uint16_t, 1 << kLanes> table{};
+    for (unsigned bits = 1; bits < table.size(); ++bits)
+      table[bits] = table[bits / 2] * 4 + bits % 2;
+    return table;
+  }();
+  return spread[right] + 2 * spread[lower];
+#endif
+}
+
 // Lanes [lo, hi) of the switches from `start` on; the others are kNoSwitch.
 template <class Codes, bool Edge>
 SEGTOOL_INLINE Codes load_switches(const uint8_t* line, int bits, Index start, Index lo, Index hi) {
@@ -72,9 +95,7 @@ SEGTOOL_INLINE void store_switches(uint8_t* line, int bits, Index start, Codes c
     unroll<n / 4>(
         [&](auto i) { word |= ((Vec<uint32_t, n / 4>)bytes)[int{i}] * 0x01041040 >> 24 << 8 * i; });
 #endif
-    if (count == n) std::memcpy(line + (start >> 2), &word, n / 4);
-    else
-      for (Index i = 0; 4 * i < count; ++i) line[start / 4 + i] = word >> 8 * i;
+    store_switch_word<n>(line + (start >> 2), word, count);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <memory>
 #include <new>
 #include <numeric>
@@ -11,28 +12,68 @@
 
 namespace segtool {
 
+// How many threads torch gives the thread that called the kernel.
+inline thread_local int team = 1;
+
+// How the kernels that this thread called shared their work: benchmarks/scaling.py reads it.
+struct Census {
+  double shared_seconds;  // Spent on more than one thread.
+  Index threads, tasks;   // Of the longest such stretch.
+  Index scratch_bytes;
+  double longest_seconds;
+};
+inline thread_local Census census{};
+
 // No more threads than a light pass over that many floats repays the waking of.
-inline int threads_for(int threads, Index floats) {
-  return std::clamp<Index>(floats / 4096, 1, threads);
+inline int threads_for(Index floats) { return std::clamp<Index>(floats / 8192, 1, team); }
+
+inline int threads_for(const Conv& c) {
+  const Index pixel = round_up(c.inputs, 4) * round_up(c.outputs, 8) * c.kernel * c.kernel;
+  return threads_for(c.batch * c.height * c.width * pixel / 64);
 }
 
-// Calls f(thread, begin, end) once per thread, on equal runs of [0, count).
+// Calls f(0) ... f(threads - 1) at once. The whole team is woken even for fewer, as libgomp ends
+// the threads that a region leaves out, and has to start them again for the next.
 template <class F>
-void split_among(int threads, Index count, const F& f) {
-  if (threads <= 1 || count <= 1) return f(0, 0, count);
-#pragma omp parallel num_threads(threads)
-  {
-    const Index thread = omp_get_thread_num(), team = omp_get_num_threads();
-    f(thread, count * thread / team, count * (thread + 1) / team);
-  }
+void on_threads(int threads, Index tasks, const F& f) {
+  if (threads <= 1) return f(0);
+  const double start = omp_get_wtime();
+#pragma omp parallel num_threads(team)
+  for (int thread = omp_get_thread_num(); thread < threads; thread += omp_get_num_threads())
+    f(thread);
+  const double seconds = omp_get_wtime() - start;
+  census.shared_seconds += seconds;
+  if (seconds > census.longest_seconds)
+    census.longest_seconds = seconds, census.threads = threads, census.tasks = tasks;
 }
 
-// Calls f(thread, task) for each task, on whichever thread is free. Not for sums across tasks,
-// whose order would vary.
+// Calls f(thread, begin, end) on equal runs of [0, count).
 template <class F>
-void share_among(int threads, Index tasks, const F& f) {
-#pragma omp parallel for num_threads(threads) schedule(dynamic) if (tasks > 1)
-  for (Index task = 0; task < tasks; ++task) f(omp_get_thread_num(), task);
+void split_among(Index threads, Index count, const F& f) {
+  threads = std::clamp<Index>(count, 1, threads);
+  on_threads(threads, count, [&](int thread) {
+    f(thread, count * thread / threads, count * (thread + 1) / threads);
+  });
+}
+
+// Calls f(thread, task) for each task. A thread starts on its own run of them, whose data it is
+// likely to hold from the last layer, and then helps the others. Not for sums across tasks, whose
+// order would vary.
+template <class F>
+void share_among(Index threads, Index tasks, const F& f) {
+  struct alignas(64) Run {
+    std::atomic<Index> taken{0};
+  };
+  threads = std::clamp<Index>(tasks, 1, threads);
+  std::vector<Run> runs(threads);
+  on_threads(threads, tasks, [&](int thread) {
+    for (Index i = 0; i < threads; ++i) {
+      const Index owner = (thread + i) % threads;
+      const Index begin = tasks * owner / threads, end = tasks * (owner + 1) / threads;
+      std::atomic<Index>& taken = runs[owner].taken;
+      for (Index task; begin + taken < end && (task = begin + taken++) < end;) f(thread, task);
+    }
+  });
 }
 
 // Uninitialised, cache-line aligned arrays, one per thread. Made before the threads start, so that
@@ -42,7 +83,9 @@ class Scratch {
  public:
   explicit Scratch(Index count, int threads = 1)
       : stride_(round_up(count, 64 / std::gcd(64, sizeof(E)))),
-        data_((E*)::operator new(stride_ * threads * sizeof(E), std::align_val_t{64})) {}
+        data_((E*)::operator new(stride_ * threads * sizeof(E), std::align_val_t{64})) {
+    census.scratch_bytes += stride_ * threads * sizeof(E);
+  }
   Scratch(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
   E* of(int thread = 0) const { return data_ + thread * stride_; }
@@ -56,11 +99,11 @@ class Scratch {
 template <class E>
 class PartialSums : public Scratch<E> {
  public:
-  PartialSums(Index count, int parts, int threads)
+  PartialSums(Index count, int parts)
       : Scratch<E>(count, parts),
         count_(count),
         parts_(parts),
-        threads_(threads_for(threads, count * parts * sizeof(E) / sizeof(float))) {
+        threads_(threads_for(count * parts * sizeof(E) / sizeof(float))) {
     split_among(threads_, count * parts, [&](int, Index begin, Index end) {
       for (Index stop; begin < end; begin = stop) {
         stop = std::min(end, round_up(begin + 1, count));

@@ -245,17 +245,14 @@ template <class T, bool Planar, class Window, class Op>
   }
 }
 
-// Below this many elements, waking a second thread costs more than it saves.
-constexpr Index kThreadedElements = 1 << 15;
-
 template <class Op>
 void for_each_site(const Pooling& g, Walk walk, const Op& op) {
   const Index rows = walk == Walk::cells ? ceil_div(g.height, g.sh) : g.out_height;
   const Index columns = walk == Walk::cells ? ceil_div(g.width, g.sw) : g.out_width;
-  const bool small = g.planes * g.height * g.width * g.channels < kThreadedElements;
+  const int threads = threads_for(g.planes * g.height * g.width * g.channels / 2);
   with_dtype(g.dtype, [&]<class T>(T) {
     const auto run = [&](auto w) {
-      split_among(small ? 1 : g.threads, g.planes * rows, [&](int, Index begin, Index end) {
+      split_among(threads, g.planes * rows, [&](int, Index begin, Index end) {
         if (g.planar) walk_rows<T, true>(g, w, walk, rows, columns, {begin, end}, op);
         else walk_rows<T, false>(g, w, walk, rows, columns, {begin, end}, op);
         finish_streaming();

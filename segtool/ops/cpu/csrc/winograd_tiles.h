@@ -1,4 +1,5 @@
-// Winograd's F(M, 3): the transforms along one axis that leave M + 2 products for M outputs.
+// Winograd's F(M, K): the transforms along one axis that leave M + K - 1 products for M outputs.
+// A term is a polynomial's value at 0, at one of some pairs of opposite points, or at infinity.
 #pragma once
 
 #include "simd.h"
@@ -10,65 +11,105 @@ struct Line {
   Floats at[N];
 };
 
-template <int M>
-struct Transforms;
+template <int Terms>
+struct Points;
 
-// This one is exact on a flat area, so ties stay ties and no switch moves.
+// Where 1 is among the points, a flat line has no term but that one, which goes equally to all the
+// outputs. So ties stay ties, and no switch moves.
 template <>
-struct Transforms<2> {
+struct Points<4> {
+  static constexpr float pairs[] = {1};
   SEGTOOL_INLINE static Line<4> of_input(auto d) {
-    return {{d(0) - d(2), d(1) + d(2), d(2) - d(1), d(1) - d(3)}};
-  }
-  SEGTOOL_INLINE static Line<4> of_filter(auto g) {
-    const Floats ends = g(0) + g(2);
-    return {{g(0), (ends + g(1)) * .5f, (ends - g(1)) * .5f, g(2)}};
-  }
-  SEGTOOL_INLINE static Line<2> to_output(auto m) {
-    return {{m(0) + m(1) + m(2), m(1) - m(2) - m(3)}};
-  }
-  SEGTOOL_INLINE static Line<4> of_grad(auto y) {
-    return {{y(0), y(0) + y(1), y(0) - y(1), -y(1)}};
-  }
-  SEGTOOL_INLINE static Line<3> to_filter_grad(auto u) {
-    const Floats middle = (u(1) + u(2)) * .5f;
-    return {{u(0) + middle, (u(1) - u(2)) * .5f, middle + u(3)}};
+    return {{d(2) - d(0), d(1) + d(2), d(2) - d(1), d(3) - d(1)}};
   }
 };
 
-// From the points 0, +-a, +-b and infinity, which round less than the usual 1 and 2.
+// These round less than the usual 1 and 2, but unevenly on a flat line.
 template <>
-struct Transforms<4> {
-  static constexpr float a = 0.70710678f, b = 2 * a, for_a = -1 / 1.5f, for_b = 1 / 6.f;
-
+struct Points<6> {
+  static constexpr float a = 0.70710678f, b = 2 * a, pairs[] = {a, b};
   SEGTOOL_INLINE static Line<6> of_input(auto d) {
     const Floats even_a = d(4) - 2.f * d(2), odd_a = d(3) - 2.f * d(1);
     const Floats even_b = d(4) - .5f * d(2), odd_b = d(3) - .5f * d(1);
     return {{d(0) + d(4) - 2.5f * d(2), even_a + a * odd_a, even_a - a * odd_a, even_b + b * odd_b,
              even_b - b * odd_b, d(1) + d(5) - 2.5f * d(3)}};
   }
-  SEGTOOL_INLINE static Line<6> of_filter(auto g) {
-    const Floats even_a = (g(0) + .5f * g(2)) * for_a, even_b = (g(0) + 2.f * g(2)) * for_b;
-    const Floats odd_a = g(1) * (a * for_a), odd_b = g(1) * (b * for_b);
-    return {{g(0), even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, g(2)}};
-  }
-  SEGTOOL_INLINE static Line<4> to_output(auto m) {
-    const Floats even_a = m(1) + m(2), odd_a = m(1) - m(2);
-    const Floats even_b = m(3) + m(4), odd_b = m(3) - m(4);
-    return {{m(0) + even_a + even_b, a * odd_a + b * odd_b, .5f * even_a + 2.f * even_b,
-             m(5) + a / 2 * odd_a + 2 * b * odd_b}};
-  }
-  SEGTOOL_INLINE static Line<6> of_grad(auto y) {
-    const Floats even_a = y(0) + .5f * y(2), odd_a = y(1) + .5f * y(3);
-    const Floats even_b = y(0) + 2.f * y(2), odd_b = y(1) + 2.f * y(3);
-    return {{y(0), even_a + a * odd_a, even_a - a * odd_a, even_b + b * odd_b, even_b - b * odd_b,
-             y(3)}};
-  }
-  SEGTOOL_INLINE static Line<3> to_filter_grad(auto u) {
-    const Floats even_a = (u(1) + u(2)) * for_a, even_b = (u(3) + u(4)) * for_b;
-    return {{u(0) + even_a + even_b, (u(1) - u(2)) * (a * for_a) + (u(3) - u(4)) * (b * for_b),
-             u(5) + .5f * even_a + 2.f * even_b}};
+};
+
+// Differences come first, so that those of a flat line are exactly zero.
+template <>
+struct Points<8> {
+  static constexpr float pairs[] = {1, 2, .5f};
+  SEGTOOL_INLINE static Line<8> of_input(auto d) {
+    const Floats far = d(6) - d(4), near = d(4) - d(2), odd_far = d(5) - d(3),
+                 odd_near = d(3) - d(1);
+    const Floats even_a = far - near - 2.25f * d(4), odd_a = odd_far - odd_near - 2.25f * d(3);
+    const Floats even_b = far - .25f * near, odd_b = odd_far - .25f * odd_near;
+    const Floats even_c = far - 4.f * near, odd_c = odd_far - 4.f * odd_near;
+    return {{d(6) - d(0) - 5.25f * near, even_a + odd_a, even_a - odd_a, even_b + 2.f * odd_b,
+             even_b - 2.f * odd_b, even_c + .5f * odd_c, even_c - .5f * odd_c,
+             d(7) - d(1) - 5.25f * odd_far}};
   }
 };
+
+template <int M, int K>
+struct Transforms : Points<M + K - 1> {
+  static constexpr int side = M + K - 1;
+
+  SEGTOOL_INLINE static Line<side> of_filter(auto g) { return evaluate<K, true>(g); }
+  SEGTOOL_INLINE static Line<M> to_output(auto m) { return combine<M, false>(m); }
+  SEGTOOL_INLINE static Line<side> of_grad(auto y) { return evaluate<M, false>(y); }
+  SEGTOOL_INLINE static Line<K> to_filter_grad(auto u) { return combine<K, true>(u); }
+
+ private:
+  using Points<side>::pairs;
+
+  // The point to that power. For a filter, it is divided by its distances from the other points.
+  static constexpr float factor(double point, int power, bool filter) {
+    double product = 1;
+    for (int i = 0; i < power; ++i) product *= point;
+    if (!filter) return product;
+    for (const double pair : pairs)
+      product /= pair == point ? 2 * point * point : point * point - pair * pair;
+    return product;
+  }
+
+  template <int N, bool Filter>
+  SEGTOOL_INLINE static Line<side> evaluate(auto coefficient) {
+    constexpr float at_zero = factor(0, 0, Filter);
+    Line<side> terms;
+    terms.at[0] = at_zero * coefficient(0), terms.at[side - 1] = coefficient(N - 1);
+    unroll<side / 2 - 1>([&](auto i) SEGTOOL_LAMBDA {
+      Floats halves[2];
+      unroll<N>([&](auto k) SEGTOOL_LAMBDA {
+        constexpr float by = factor(pairs[i], k, Filter);
+        halves[k % 2] = k < 2 ? by * coefficient(k) : halves[k % 2] + by * coefficient(k);
+      });
+      terms.at[2 * i + 1] = halves[0] + halves[1], terms.at[2 * i + 2] = halves[0] - halves[1];
+    });
+    return terms;
+  }
+
+  // The transpose of `evaluate`.
+  template <int N, bool Filter>
+  SEGTOOL_INLINE static Line<N> combine(auto term) {
+    constexpr float at_zero = factor(0, 0, Filter);
+    Line<N> sums;
+    sums.at[0] = at_zero * term(0), sums.at[N - 1] = term(side - 1);
+    unroll<side / 2 - 1>([&](auto i) SEGTOOL_LAMBDA {
+      const Floats halves[2] = {term(2 * i + 1) + term(2 * i + 2),
+                                term(2 * i + 1) - term(2 * i + 2)};
+      unroll<N>([&](auto k) SEGTOOL_LAMBDA {
+        constexpr float by = factor(pairs[i], k, Filter);
+        const bool begun = i > 0 || k == 0 || k == N - 1;
+        sums.at[k] = begun ? sums.at[k] + by * halves[k % 2] : by * halves[k % 2];
+      });
+    });
+    return sums;
+  }
+};
+
+#define SEGTOOL_ALONG(name) [](auto at) SEGTOOL_LAMBDA { return Transforms<M, K>::name(at); }
 
 // Applies f, which maps In vectors to Out, down the columns of get(y, x) and then along the rows.
 // Each row of the result goes to put(y, line) as soon as it is made, which frees its registers.
@@ -83,6 +124,17 @@ SEGTOOL_INLINE void transform(auto get, auto f, auto put) {
   });
   unroll<Out>([&](auto y)
                   SEGTOOL_LAMBDA { put(y, f([&](int x) SEGTOOL_LAMBDA { return half[y][x]; })); });
+}
+
+// The terms of a vector of a filter's outputs, `step` vectors apart.
+template <int M, int K>
+SEGTOOL_INLINE void transform_filter(const Floats (&taps)[K * K], Floats* terms, Index step) {
+  constexpr int side = M + K - 1;
+  transform<K, side>(
+      [&](int y, int x) SEGTOOL_LAMBDA { return taps[K * y + x]; }, SEGTOOL_ALONG(of_filter),
+      [&](int, const Line<side>& line) SEGTOOL_LAMBDA {
+        unroll<side>([&](auto x) SEGTOOL_LAMBDA { *terms = line.at[x], terms += step; });
+      });
 }
 
 }  // namespace segtool

@@ -1,4 +1,4 @@
-"""Every kernel in plain torch: the tests' oracle, and what devices other than CPU and CUDA run."""
+"""Pooling and unpooling, a tap of the window at a time."""
 
 from collections.abc import Iterator
 

@@ -1,0 +1,59 @@
+"""The exported model in the inference runtimes that are installed, each tuned to one input."""
+
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.model.network import Network
+
+ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+
+Run = Callable[[], Tensor]
+
+
+def runtimes(model: Network, x: Tensor) -> dict[str, Run]:
+    if not (x.is_cpu and find_spec("onnx")):
+        return {}
+    from segtool.model.onnx_graph import to_onnx
+
+    graph, image = to_onnx(model), x.contiguous().numpy()
+    known = (ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)
+    return {name: start(graph, image) for name, package, start in known if find_spec(package)}
+
+
+def _onnx_runtime(graph: bytes, image: np.ndarray) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads would otherwise spin on through the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    for name, axis in ("batch", 0), ("height", 2), ("width", 3):
+        options.add_free_dimension_override_by_name(name, image.shape[axis])
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    return lambda: torch.from_numpy(session.run(None, {"image": image})[0])
+
+
+def _openvino(graph: bytes, image: np.ndarray) -> Run:
+    # Its converter, which is not needed here, reports every import to its makers.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("openvino.tools.ovc", None)
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(graph)
+    model.reshape(list(image.shape))
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",  # It would take bfloat16 where the processor has that.
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: torch.from_numpy(
+        request.infer([image], share_inputs=True, share_outputs=True)[0]
+    )

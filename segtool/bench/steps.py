@@ -1,0 +1,74 @@
+"""Steps of `train` itself, with their data and optimiser, on a picture that stands for a folder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from torch import Tensor
+
+from segtool.data import batches
+from segtool.images.picture import Picture, as_values
+from segtool.images.write import write_picture
+from segtool.model.network import Network
+from segtool.tasks import task_of
+from segtool.training.loop import Trainer
+from segtool.training.optimizer import EARLY_STEPS
+from segtool.training.request import Request
+from segtool.training.team import Team
+from segtool.training.timings import StepTimer
+from segtool.training.train import prepare
+
+_WARMING_SAMPLES = 500
+
+
+@contextmanager
+def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> Iterator[Trainer]:
+    """A segmenter's classes are bands of brightness, and a target is the picture itself."""
+    pixels = (255 * as_values(x)).round().astype(np.uint8)
+    outputs, guide = model.config.model.output_channels, task_of(model.config).guide
+    wanted = pixels[..., np.arange(outputs) % pixels.shape[2]]
+    if guide == "masks":
+        ranks = pixels.mean(2).argsort(None).argsort().reshape(*pixels.shape[:2], 1)
+        wanted = (ranks * max(outputs, 2) // ranks.size).astype(np.uint8)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        write_picture(folder / "pictures" / "a.tif", Picture(pixels))
+        write_picture(folder / "guides" / "a.tif", Picture(wanted))
+        request = Request(
+            (folder / "pictures",),
+            folder / "run",
+            overrides=overrides,
+            init=model,
+            masks=folder / "guides" if guide == "masks" else None,
+            targets=folder / "guides" if guide == "targets" else None,
+        )
+        trainer = prepare(request, model.device, Team(), lambda message: None, stack)[0]
+        trainer.study()
+        rng = np.random.default_rng(0)
+        for _ in range(_WARMING_SAMPLES):  # A task may make some things once, on first use.
+            trainer.task.draw(trainer.cache.examples, 0, rng)
+        yield trainer
+
+
+@contextmanager
+def stepping(
+    leader: Trainer, model: Network, forward: Callable[..., Tensor], timer: StepTimer
+) -> Iterator[Callable[[], None]]:
+    """Takes steps with `model` on the leader's crops, from where the optimiser has settled down.
+
+    The learning rate is zero, so that the weights stay. Crops are always of the full size, so that
+    torch.compile has one shape to tune for.
+    """
+    run = leader.run.model_copy(update={"step": EARLY_STEPS})
+    trainer = Trainer(run, leader.folder, model.train(), leader.cache, [], leader.team)
+    trainer.shared_model = forward
+
+    def sampler(examples: list, step: int, rng: np.random.Generator) -> batches.Sample:
+        return leader.task.draw(examples, 0, rng)
+
+    places = range(run.config.train.batch)
+    with closing(batches.stream(leader.cache, sampler, 0, 1, places, model.device)) as feed:
+        yield partial(trainer.step, feed, timer, 0.0)

@@ -1,0 +1,61 @@
+"""What launchers take besides tensors. The CPU kernels read these by name: see kernels.h."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+GATES_PER_WORD = 16
+
+
+class Conv(NamedTuple):
+    """Height and width are the unpooled ones. A `transposed` filter is read as the input gradient
+    needs it: flipped, with inputs and outputs swapped."""
+
+    batch: int
+    height: int
+    width: int
+    inputs: int
+    outputs: int
+    kernel: int
+    transposed: bool = False
+
+    def reversed(self) -> "Conv":
+        """The convolution that takes this one's output gradient to its input gradient."""
+        return Conv(*self[:3], self.outputs, self.inputs, self.kernel, not self.transposed)
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.height * self.width
+
+
+class Finish(NamedTuple):
+    """A result becomes (result + skip) * scale + shift. ReLU follows, and then a 2x2 max pool if
+    there is room for `switches`. Where `gate` is zero, so is the result. What is pooled takes no
+    skip and no gate."""
+
+    out: Tensor
+    skip: Tensor | None = None
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+    relu: bool = False
+    switches: Tensor | None = None
+    gate: Tensor | None = None
+
+
+class Moments(NamedTuple):
+    """Of one parameter's gradients, in its bases."""
+
+    mean: Tensor
+    square: Tensor
+    bases: list[Tensor]
+    """Orthonormal columns, for a filter's outputs, inputs and taps. None at all is plain Adam."""
+    covariances: list[Tensor]
+
+
+class Rates(NamedTuple):
+    step: float
+    momentum: float
+    variance: float
+    covariance: float
+    """These three are the share of each average that is kept."""
+    epsilon: float

@@ -1,0 +1,58 @@
+"""How many multiplications the CPU kernels really do, for the arguments of a fused op."""
+
+from typing import Any
+
+from torch import Tensor
+
+from segtool.ops.arguments import Conv
+from segtool.ops.cpu.conv import FEW, Method, dense_method, filter_grad_method, is_sparse
+from segtool.ops.fused_conv import conv_of
+from segtool.ops.reference.conv import behind_gates
+
+
+def forward_multiplies(
+    x: Tensor,
+    weight: Tensor,
+    unpool: Tensor | None,
+    size: list[int],
+    pool: bool,
+    ties: bool,
+    *_: Any,
+) -> int:
+    c = conv_of(x, weight, unpool, size)
+    return _dense(c, dense_method(c, ties, pool)) if unpool is None else _sparse(c, x)
+
+
+def backward_multiplies(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    gates: Tensor | None,
+    unpool: Tensor | None,
+    pool: Tensor | None,
+    size: list[int],
+    rectified: bool,
+    wants_weight: bool,
+    wants_x: bool,
+    _: bool,
+) -> int:
+    c, wanted = conv_of(x, weight, unpool, size), wants_weight + wants_x
+    if unpool is not None:
+        return wanted * _sparse(c, x, rectified or not wants_x)
+    if pool is not None:
+        return wanted * _sparse(c.reversed(), behind_gates(grad, gates))
+    for_x, for_weight = _dense(c, dense_method(c.reversed())), _dense(c, filter_grad_method(c))
+    return wants_weight * for_weight + wants_x * for_x
+
+
+def _dense(c: Conv, method: Method) -> int:
+    tile = {"winograd": 2, "few_inputs": 2, "winograd4": 4}.get(method, 1)
+    return c.pixels * c.inputs * c.outputs * (tile + c.kernel - 1) ** 2 // tile**2
+
+
+def _sparse(c: Conv, values: Tensor, skips_zeros: bool = True) -> int:
+    if not is_sparse(c):
+        return _dense(c, dense_method(c))
+    skips_zeros &= c.kernel > 3 or c.outputs > FEW
+    count = int(values.count_nonzero()) if skips_zeros else values.numel()
+    return count * c.outputs * c.kernel**2

@@ -1,0 +1,75 @@
+"""The fused convolutions, from the library's own."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
+
+from segtool.ops.arguments import GATES_PER_WORD, Conv, Finish
+from segtool.ops.geometry import halving
+from segtool.ops.reference.batch_norm import scale_and_finish
+from segtool.ops.reference.pooling import gather, scatter
+
+
+def convolved(c: Conv, x: Tensor, weight: Tensor) -> Tensor:
+    return (F.conv_transpose2d if c.transposed else F.conv2d)(x, weight, padding=c.kernel // 2)
+
+
+def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = False) -> None:
+    scale_and_finish(convolved(c, x, weight), finish)
+
+
+def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> None:
+    x, grad = (grad, x) if c.transposed else (x, grad)
+    grad_weight.copy_(conv2d_weight(x, grad_weight.shape, grad, padding=c.kernel // 2))
+
+
+def sparse_conv(c: Conv, values: Tensor, switches: Tensor, weight: Tensor, finish: Finish) -> None:
+    dense_conv(c, _unpooled(c, values, switches), weight, finish)
+
+
+def sparse_conv_backward(
+    c: Conv,
+    values: Tensor,
+    switches: Tensor,
+    weight: Tensor,
+    grad: Tensor,
+    grad_values: Tensor | None,
+    grad_weight: Tensor | None,
+    rectified: bool,
+) -> None:
+    if grad_weight is not None:
+        dense_filter_grad(c, _unpooled(c, values, switches), grad, grad_weight)
+    if grad_values is not None:
+        big = convolved(c.reversed(), grad, weight)
+        gather(halving(c.height, c.width), big, grad_values, switches, False)
+        grad_values.masked_fill_((values == 0) & rectified, 0)
+
+
+def mark_gates(out: Tensor, gates: Tensor) -> None:
+    bits = F.pad(out.permute(0, 2, 3, 1) != 0, (0, -out.shape[1] % GATES_PER_WORD))
+    gates.copy_((bits.unflatten(3, (-1, GATES_PER_WORD)) << _places(gates)).sum(4))
+
+
+def behind_gates(grad: Tensor, gates: Tensor | None) -> Tensor:
+    if gates is None:
+        return grad
+    bits = gates[..., None] >> _places(gates) & 1
+    return grad.where(bits.flatten(-2)[..., : grad.shape[1]].permute(0, 3, 1, 2).bool(), 0)
+
+
+def gate_and_sum(grad: Tensor, gates: Tensor | None, gated: Tensor, sums: Tensor | None) -> None:
+    """The gradient behind a ReLU, if there was one, and its sum per channel."""
+    grad = grad if gates is None else gated.copy_(behind_gates(grad, gates))
+    if sums is not None:
+        sums.copy_(grad.sum((0, 2, 3)))
+
+
+def _places(gates: Tensor) -> Tensor:
+    return torch.arange(GATES_PER_WORD, dtype=gates.dtype, device=gates.device)
+
+
+def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:
+    g = halving(c.height, c.width)
+    scatter(g, values, big := g.new_big(values), switches, True)
+    return big
