@@ -10,11 +10,13 @@ from torch.nn.grad import conv2d_weight
 from segtool import ops
 from segtool.bench.timing import race
 from segtool.cli.process import prepare_process
+from segtool.ops.arguments import Conv, Finish
 from segtool.ops.cpu import conv
 from segtool.ops.cpu.native import kernels
 
 SHAPES = [  # Side of the 8 square pictures, inputs, outputs, kernel.
     (128, 3, 64, 3),
+    (128, 3, 64, 7),
     (128, 32, 3, 3),
     (64, 8, 8, 3),
     (64, 16, 16, 3),
@@ -27,11 +29,12 @@ SHAPES = [  # Side of the 8 square pictures, inputs, outputs, kernel.
     (16, 64, 64, 7),
     (32, 128, 128, 7),
     (16, 256, 256, 7),
+    (4, 64, 64, 7),
 ]
 
 
 def measure(side: int, inputs: int, outputs: int, kernel: int) -> list[str]:
-    c, padding = conv.Conv(8, side, side, inputs, outputs, kernel), kernel // 2
+    c, padding = Conv(8, side, side, inputs, outputs, kernel), kernel // 2
     x, out = (
         torch.randn(8, channels, side, side).contiguous(memory_format=torch.channels_last)
         for channels in (inputs, outputs)
@@ -39,19 +42,19 @@ def measure(side: int, inputs: int, outputs: int, kernel: int) -> list[str]:
     weight = torch.randn(outputs, inputs, kernel, kernel)
     stock_weight, grad = weight.contiguous(memory_format=torch.channels_last), weight.clone()
     values, switches = ops.max_pool2d(x, 2)
-    finish, ours = conv.Finish(torch.empty_like(out)), kernels()
-    method = conv.dense_method(c, ties=True) if kernel == 3 else "direct"
-    larger = method == "winograd"
+    finish, ours = Finish(torch.empty_like(out)), kernels()
+    method = conv.dense_method(c, ties=True)
+    method = "direct" if method == "library" else method
+    larger = method == "winograd" and kernel == 3
 
     def forward(method: str) -> None:
-        getattr(ours, f"{method}_conv")(c.plan, x.data_ptr(), weight.data_ptr(), finish.plan)
+        getattr(ours, f"{method}_conv")(c, x, weight, finish)
 
     def filter_grad() -> None:
-        if outputs <= conv.FEW:
-            conv.dense_filter_grad(c, x, out, grad)
+        if method == "direct":
+            ours.direct_filter_grad(c, x, out, grad)
         else:
-            run = getattr(ours, f"{conv.dense_method(c) if larger else method}_filter_grad")
-            run(c.plan, x.data_ptr(), out.data_ptr(), grad.data_ptr())
+            conv.dense_filter_grad(c, x, out, grad)
 
     contenders = {
         "library": lambda: F.conv2d(x, stock_weight, padding=padding),

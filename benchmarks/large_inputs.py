@@ -47,6 +47,15 @@ def main(model: str, work: Path) -> None:
         print(f"reconstruct {megapixels} megapixels: {seconds:.1f} s, {peak:.2f} GB", flush=True)
 
     photo = mosaic(work / "photo.jpg", 4000, 3000)
+    (work / "folder").mkdir()
+    for i in range(24):
+        shutil.copy(photo, work / "folder" / f"{i}.jpg")
+    result, _, seconds, _ = segtool(
+        "reconstruct", work / "folder", "--model", model, "--out", work / "all"
+    )
+    own = sum(image["model_ms"] for image in result["images"]) / 1000
+    print(f"reconstruct 24 of 12 megapixels: {seconds:.1f} s, {seconds / own:.2f} x the model's")
+
     for name, count in ("cached", 4), ("streamed", 2000):
         (work / name).mkdir()
         for i in range(count):

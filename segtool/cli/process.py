@@ -1,6 +1,8 @@
 """Settings that suit segtool's own process, and that importing the library leaves alone."""
 
+import atexit
 import ctypes
+import gc
 import io
 import logging
 import os
@@ -20,6 +22,7 @@ def prepare_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+    atexit.register(gc.freeze)  # Or leaving takes half a second, to collect all of torch.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from segtool import ops
 from segtool.images.levels import Range
-from segtool.images.picture import Picture
+from segtool.images.picture import Picture, as_tensor
+from segtool.ops.similarity import similarity
 
 BEST_PSNR = 100.0  # Stands for a perfect match, as neither a mean nor JSON can hold infinity.
 _WINDOW = 7
-_TILE = 256
+_TILE = 384
 _FARTHEST = 1e6  # In ranges. Beyond this, squares would overflow.
 
 
@@ -51,42 +52,28 @@ class Tally:
     def _add_tile(
         self, parts: tuple[Picture, Picture], ranges: tuple[Range, Range], window: tuple[int, int]
     ) -> None:
-        x, y = torch.broadcast_tensors(*map(_planes, parts, ranges))
-        visible = torch.ones(x.shape)
-        for part in parts:
-            if part.hidden is not None:
-                visible *= torch.from_numpy(~part.hidden).permute(2, 0, 1)
-                x, y = x.where(visible > 0, 0), y.where(visible > 0, 0)
-        errors = (x - y).square_()
-        self._sums[:2] += _weighted(errors[:, :_TILE, :_TILE], visible[:, :_TILE, :_TILE])
-        if x.shape[1] >= window[0] and x.shape[2] >= window[1]:
-            scores = _similarity(x[None], y[None], window)
-            shares = torch.ones_like(scores) if visible.all() else _local_means(visible, window)
-            self._sums[2:] += _weighted(scores, shares)
+        x, y = torch.broadcast_tensors(*map(_values, parts, ranges))
+        visible = None
+        for hidden in (part.hidden for part in parts if part.hidden is not None):
+            visible = as_tensor(~hidden) * (torch.ones_like(x) if visible is None else visible)
+            x, y = x.where(visible > 0, 0), y.where(visible > 0, 0)
+        own = np.s_[..., :_TILE, :_TILE]
+        self._sums[:2] += _weighted(
+            (x - y).square_()[own], None if visible is None else visible[own]
+        )
+        if x.shape[2] >= window[0] and x.shape[3] >= window[1]:
+            shares = None if visible is None else ops.avg_pool2d(visible, window, 1)
+            self._sums[2:] += _weighted(similarity(x, y, window), shares)
 
 
-def _planes(picture: Picture, scale: Range) -> Tensor:
-    pixels = picture.pixels.transpose(2, 0, 1)
-    values = torch.from_numpy(pixels.astype(np.result_type(pixels, np.float32), order="C"))
-    return values.sub_(scale.black).div_(scale.span).clamp_(-_FARTHEST, _FARTHEST).float()
+def _values(picture: Picture, scale: Range) -> Tensor:
+    pixels = picture.pixels
+    values = as_tensor(pixels.astype(np.result_type(pixels, np.float32), order="C"))
+    values = (values.sub_(scale.black) if scale.black else values).div_(scale.span)
+    return (values if pixels.dtype == np.uint8 else values.clamp_(-_FARTHEST, _FARTHEST)).float()
 
 
-def _weighted(values: Tensor, weights: Tensor) -> tuple[float, float]:
+def _weighted(values: Tensor, weights: Tensor | None) -> tuple[float, float]:
+    if weights is None:
+        return float(values.sum()), values.numel()
     return float((values * weights).sum()), float(weights.sum())
-
-
-def _local_means(x: Tensor, window: tuple[int, int]) -> Tensor:
-    return ops.avg_pool2d(ops.avg_pool2d(x, (window[0], 1), 1), (1, window[1]), 1)
-
-
-def _similarity(x: Tensor, y: Tensor, window: tuple[int, int]) -> Tensor:
-    """SSIM of each whole window of each channel."""
-    # In sums and differences, the formula needs four local means where it usually takes five.
-    level = (x + y).clamp_(0, 2).mean()
-    both = torch.cat([x + y - level, x - y])
-    means, squares = _local_means(both, window), _local_means(both * both, window)
-    count = window[0] * window[1]
-    spread = squares.addcmul_(means, means, value=-1).clamp_(min=0).mul_(count / max(count - 1, 1))
-    bright, gap = (means[0] + level).square_().add_(2 * 0.01**2), means[1].square()
-    varied = spread[0].add_(2 * 0.03**2)
-    return (bright - gap) / (bright + gap) * ((varied - spread[1]) / (varied + spread[1]))

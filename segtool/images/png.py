@@ -1,13 +1,16 @@
-"""PNG. libpng has the pixels, as Pillow would lose 16-bit colour, and Pillow the metadata."""
+"""PNG. libpng reads the pixels, as Pillow would lose 16-bit colour, and Pillow the metadata."""
 
 import io
 import struct
 import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
 import imagecodecs
 import numpy as np
+import torch
 from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
@@ -27,7 +30,8 @@ _COLOUR = (b"gAMA", b"cHRM", b"sRGB", b"cICP")
 # Pillow is shown only these, as it gives up on a long or damaged comment that no viewer minds.
 _DESCRIBING = (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"pHYs")
 _TEXTS, _EXIF_AS_TEXT = (b"tEXt", b"zTXt", b"iTXt"), b"Raw profile type exif"
-_HEADER_END, _PALETTE = 33, 3
+_KINDS, _PALETTE = {1: 0, 2: 4, 3: 2, 4: 6}, 3  # Colour types, by the number of channels.
+_LESS_THE_ROW_ABOVE, _ZLIB_HEADER, _STRIP_BYTES = 2, b"\x78\x01", 1 << 19
 _INCH = 0.0254
 
 
@@ -63,14 +67,11 @@ def write_png(
     file: IO[bytes], series: Series, samples: np.ndarray, colours: np.ndarray | None = None
 ) -> None:
     """`samples` are uint8 or uint16, with any alpha last, or entries in a palette of `colours`."""
-    samples = np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-    # zlib's default effort takes several times as long as the network, for a few per cent.
-    fast = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.PAETH
-    data = imagecodecs.png_encode(samples, 1, strategy=fast[0], filter=fast[1])
-    chunks = {name.encode(): content for name, content in series.png_colour.items()}
-    if colours is not None:  # A byte per pixel is stored alike for grey and for a palette.
-        header = bytes([*data[16:25], _PALETTE, *data[26:29]])
-        data = SIGNATURE + _packed({b"IHDR": header}) + data[_HEADER_END:]
+    height, width, channels = samples.shape
+    kind = _KINDS[channels] if colours is None else _PALETTE
+    chunks = {b"IHDR": struct.pack(">IIBB3x", width, height, 8 * samples.itemsize, kind)}
+    chunks |= {name.encode(): content for name, content in series.png_colour.items()}
+    if colours is not None:
         chunks[b"PLTE"] = np.broadcast_to(colours, (len(colours), 3)).tobytes()
     if series.profile:
         chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(series.profile)
@@ -78,8 +79,34 @@ def write_png(
         chunks[b"pHYs"] = struct.pack(">IIB", *(round(dots / _INCH) for dots in dpi), 1)
     if tags := exif.for_writing(series, holds_resolution=True):
         chunks[b"eXIf"] = tags.removeprefix(b"Exif\0\0")
-    file.write(data[:_HEADER_END] + _packed(chunks))
-    file.write(memoryview(data)[_HEADER_END:])
+    file.write(SIGNATURE + _packed(chunks))
+    for piece in _deflated(samples):
+        PngImagePlugin.putchunk(file, b"IDAT", piece)
+    file.write(_packed({b"IEND": b""}))
+
+
+def _deflated(samples: np.ndarray) -> Iterator[bytes]:
+    """A zlib stream that is made a strip to a thread. libpng has one, which at its least effort
+    takes a third as long as the network does on two, and longer than it does on eight."""
+    step, checksum = max(_STRIP_BYTES // samples[0].nbytes, 1), 1
+
+    def strip(top: int) -> tuple[np.ndarray, bytes]:
+        part = np.ascontiguousarray(
+            samples[max(top - 1, 0) : top + step], samples.dtype.newbyteorder(">")
+        )
+        rows = part.reshape(len(part), -1).view(np.uint8)
+        lines = np.full((len(rows), 1 + rows.shape[1]), _LESS_THE_ROW_ABOVE, np.uint8)
+        lines[0, 1:], lines[1:, 1:] = rows[0], rows[1:] - rows[:-1]
+        lines, deflate = lines[bool(top) :], zlib.compressobj(1, wbits=-15, strategy=zlib.Z_RLE)
+        ending = zlib.Z_SYNC_FLUSH if top + step < len(samples) else zlib.Z_FINISH
+        return lines, deflate.compress(lines.data) + deflate.flush(ending)
+
+    yield _ZLIB_HEADER
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        for lines, piece in threads.map(strip, range(0, len(samples), step)):
+            checksum = zlib.adler32(lines.data, checksum)
+            yield piece
+    yield checksum.to_bytes(4)
 
 
 def _chunks(path: Path) -> dict[bytes, bytes]:

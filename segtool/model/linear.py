@@ -71,6 +71,6 @@ def _cosines(channels: int, side: int, count: int) -> Tensor:
     waves = torch.arange(side).float()
     costs = torch.full((channels, 1, 1), _COLOUR_COST).index_fill(0, torch.tensor(0), 1)
     order = (costs * waves.hypot(waves[:, None])).flatten().argsort(stable=True)[:count]
-    colour, down, across = torch.unravel_index(order, (channels, side, side))
+    colour, down, across = order // side**2, order // side % side, order % side
     parts = basis(channels)[colour], basis(side)[down], basis(side)[across]
     return torch.einsum("nc,ny,nx->ncyx", *parts).float().contiguous()

@@ -1,7 +1,7 @@
 """A whole encoder-decoder of fused convolutions as one autograd node.
 
 On a small batch, a node for each layer takes as long as the kernels do. And as no caller sees what
-lies between the layers, a ReLU's gates and a skip's gradient go into the kernel that makes the sums.
+lies between the layers, a ReLU's gates and a skip's gradient go into the kernels themselves.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def conv_chain(x: Tensor, links: list[Link], plus: Tensor | None) -> Tensor:
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, links: list[Link], x: Tensor, plus: Tensor | None, *_: Any) -> Tensor:
+    def forward(ctx: Any, links: list[Link], x: Tensor, plus: Tensor | None, *__: Any) -> Tensor:
         launch, x = backend_of(x), as_channels_last(x)
         bridges: list[tuple[Tensor, Tensor]] = []
         saved: list[Tensor | None] = []

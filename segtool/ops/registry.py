@@ -17,7 +17,9 @@ BACKENDS = {"cpu": "cpu", "cuda": "cuda"}
 # Every backend pools. These are the other kernels that a device has, and their dtypes. Where it has
 # none, an op is composed of the library's calls.
 FUSED: dict[str, dict[str, tuple[torch.dtype, ...]]] = {
-    "cpu": dict.fromkeys(["conv", "batch_norm", "bilinear", "soap"], (torch.float32,)),
+    "cpu": dict.fromkeys(
+        ["conv", "batch_norm", "bilinear", "similarity", "soap"], (torch.float32,)
+    ),
     "cuda": {"batch_norm": (torch.float32, torch.float16, torch.bfloat16)},
 }
 

@@ -215,3 +215,12 @@ def test_heic_is_read_with_its_extra_and_names_it_without(tmp_path, monkeypatch)
     monkeypatch.setattr(photo_formats, "_FORMATS", ["PNG"])
     with pytest.raises(SegtoolError, match=r"segtool\[heic\]"):
         read(path)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_png_of_many_strips_is_one_valid_stream(tmp_path, dtype, channels):
+    pixels = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(1100, 999, channels))
+    write_picture(tmp_path / "a.png", Picture(pixels.astype(dtype)))
+    found = imagecodecs.png_decode((tmp_path / "a.png").read_bytes())
+    assert found.dtype == dtype and np.array_equal(np.atleast_3d(found), pixels)

@@ -19,6 +19,7 @@ from segtool.ops.cpu.pooling import (
     upsample,
     upsample_backward,
 )
+from segtool.ops.cpu.similarity import similarity
 from segtool.ops.cpu.soap import soap_step
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "max_pool",
     "scale_and_finish",
     "scatter",
+    "similarity",
     "soap_step",
     "sparse_conv",
     "sparse_conv_backward",

@@ -83,6 +83,8 @@ void gate_and_sum(Image grad, const uint16_t* gates, float* gated, float* sums);
 void bilinear(Image small, Index by, Index height, Index width, Finish finish);
 void bilinear_backward(Image big, Index by, Index height, Index width, float* small);
 
+void similarity(Image x, const float* y, Index rows, Index columns, float level, float* out);
+
 void scale_and_finish(Image x, Finish finish);
 void channel_moments(Image x, float* mean, float* variance);
 // `stats` is (4, channels): scale, shift, mean and inverse deviation. `sums` is (2, channels) and

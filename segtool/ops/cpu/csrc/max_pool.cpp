@@ -11,6 +11,7 @@ void max_pool(Pooling g, Address big, Address small, Address switches) {
     if constexpr (S::edge)
       chosen = site.columns_before(0) + typename S::Code(site.rows_before(0) * site.w.kw);
     site.for_each_tap(big, S::Type::minus_infinity, [&](auto value, auto position) {
+      if (!S::edge && position == 0) return void(best = value);
       const auto wins = (value > best) | (value != value);
       best = wins ? value : best;
       chosen = wins ? splat<Codes>(position) : chosen;

@@ -149,5 +149,6 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(scale_and_finish);
   SEGTOOL_BIND(channel_moments);
   SEGTOOL_BIND(batch_norm_backward);
+  SEGTOOL_BIND(similarity);
   SEGTOOL_BIND(soap_step);
 }

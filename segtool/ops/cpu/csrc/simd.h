@@ -137,6 +137,27 @@ SEGTOOL_INLINE V load_part(const void* p, Index lo, Index hi, V fill = V{}) {
   }
 #endif
   if (hi - lo == sizeof(V)) return load<V>(p);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Copying into memory and loading that would stall, so the parts meet in a register.
+  if constexpr (size == 2 && sizeof(V) >= 16) {
+    using Pairs = Vec<int32_t, kCount<V> / 2>;
+    if (lo >= hi) return fill;
+    const Pairs first = lane_numbers<Pairs>() * 4,
+                whole = (first >= int(lo)) & (first + 4 <= int(hi));
+    V v;
+    if constexpr (sizeof(V) == 32) v = (V)_mm256_maskload_epi32((const int*)p, (__m256i)whole);
+    else v = (V)_mm_maskload_epi32((const int*)p, (__m128i)whole);
+    v = (V)whole != 0 ? v : fill;
+    for (const Index i : {lo / 2, hi / 2 - 1})
+      v = lane_numbers<V>() == Element<V>(i) ? splat<V>(((const Element<V>*)p)[i]) : v;
+    return v;
+  } else if constexpr (size == 1 && sizeof(V) == 8) {
+    uint64_t word = (uint64_t)fill;
+    for (Index i = lo; i < hi; ++i)
+      word = (word & ~(0xffull << 8 * i)) | uint64_t{((const uint8_t*)p)[i]} << 8 * i;
+    return (V)word;
+  }
+#endif
   if (lo < hi) std::memcpy((char*)&fill + lo, (const char*)p + lo, hi - lo);
   return fill;
 }
@@ -152,18 +173,13 @@ SEGTOOL_INLINE void store_part(void* p, V v, Index count) {
   if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(p, mask, (__m128i)v);
 #endif
   if (bytes == sizeof(V)) return store(p, v);
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<V, Floats>) {  // AMD takes 40 micro-ops over a masked store.
-    float* to = (float*)p;
-    __m128 rest = _mm256_castps256_ps128(v);
-    if (bytes & 16) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(v, 1), to += 4;
-    if (bytes & 8)
-      store(to, Vec<float, 2>{rest[0], rest[1]}), rest = _mm_movehl_ps(rest, rest), to += 2;
-    if (bytes & 4) *to = rest[0];
-    return;
-  }
-#endif
-  std::memcpy(p, &v, bytes);
+  // Pieces of a constant size, as a call to memcpy would spill every register, and AMD takes 40
+  // micro-ops over AVX2's masked store.
+  unroll<std::countr_zero(sizeof(V) / sizeof(Element<V>))>([&](auto i) SEGTOOL_LAMBDA {
+    constexpr Index piece = sizeof(V) >> (i + 1);
+    const Index at = bytes & ~(2 * piece - 1);
+    if (bytes & piece) std::memcpy((char*)p + at, (const char*)&v + at, piece);
+  });
 }
 
 // Up to a vector of floats: the channels that are left at the end of a pixel, then zeros.
@@ -221,6 +237,10 @@ SEGTOOL_INLINE Vec<E, kCount<V>> resize_lanes(V v) {
 // Every second lane of a then b, starting from lane Phase.
 template <int Phase, class V>
 SEGTOOL_INLINE V unzip(V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Floats>)  // GCC would take five shuffles.
+    return (V)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, Phase ? 0xdd : 0x88), 0xd8);
+#endif
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     return __builtin_shufflevector(a, b, (2 * I + Phase)...);
   }(std::make_integer_sequence<int, kCount<V>>{});
