@@ -58,12 +58,13 @@ def race(
 def race_in_cycles(
     contenders: Mapping[Key, Callable[[], object]], device: torch.device, seconds: float, cycle: int
 ) -> dict[Key, Timing]:
-    """For work that repeats only after `cycle` calls. Each sample is the mean of a whole cycle."""
+    """For work that repeats only after `cycle` calls. The spread is that of its parts."""
     timed = {key: _timed(run, device, cycle // _FEWEST_ROUNDS) for key, run in contenders.items()}
-    return {
-        key: Timing.of(sliding_window_view(times, _FEWEST_ROUNDS).mean(1).tolist())
-        for key, times in take_turns(timed, seconds).items()
-    }
+    timings = {}
+    for key, times in take_turns(timed, seconds).items():
+        means = sliding_window_view(times, _FEWEST_ROUNDS).mean(1)
+        timings[key] = Timing(float(np.median(means)), Timing.of(times).spread_ms)
+    return timings
 
 
 def _timed(run: Callable[[], object], device: torch.device, calls: int) -> Callable[[], float]:

@@ -86,8 +86,8 @@ def write_png(
 
 
 def _deflated(samples: np.ndarray) -> Iterator[bytes]:
-    """A zlib stream that is made a strip to a thread. libpng has one, which at its least effort
-    takes a third as long as the network does on two, and longer than it does on eight."""
+    """A zlib stream that is made in strips, on all threads. libpng uses one thread, and even at
+    its least effort takes over a quarter as long as `default` does on two."""
     step, checksum = max(_STRIP_BYTES // samples[0].nbytes, 1), 1
 
     def strip(top: int) -> tuple[np.ndarray, bytes]:

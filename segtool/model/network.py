@@ -64,10 +64,9 @@ class Network(nn.Module):
         """From now on, trains a round as one autograd node if it can, and no hook is watching.
         There is then no second derivative, and the parameters must stay the same objects."""
         shape, blocks = self.shape, list(self.blocks())
-        plain = shape.pooling == "max" and not (
-            shape.batch_norm or shape.smooth or shape.latent_step
-        )
-        if plain and isinstance(blocks[0], FusedBlock) and fuses("conv", *self.parameters()):
+        if shape.pooling != "max" or shape.batch_norm or shape.smooth or shape.latent_step:
+            return
+        if isinstance(blocks[0], FusedBlock) and fuses("conv", *self.parameters()):
             self._links = [block.link() for block in blocks]
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
@@ -148,9 +147,8 @@ class Network(nn.Module):
         for block in self.blocks("decoder"):
             spec = block.spec
             bridge = bridges[spec.level] if spec.unpool else None
-            if (
-                bridge and spec.name == "out" and bridge.skip is None
-            ):  # The kernel adds it for free.
+            # The last kernel can add what there is so far, as it would a skip.
+            if bridge and spec.name == "out" and bridge.skip is None:
                 bridge, so_far = bridge._replace(skip=so_far), None
             x, rectified = block(x, bridge, rectified)[0], spec.relu
         return x if so_far is None else so_far + x

@@ -84,6 +84,25 @@ def test_the_larger_transforms_only_round(instruction_set, threads, inputs, outp
         assert (found - wanted).abs().max() < {3: 1e-5, 7: 3e-5}[kernel] * wanted.abs().max()
 
 
+@pytest.mark.parametrize("few", [1, 2, 3, 4])
+def test_a_pictures_channels_across_whole_tiles(instruction_set, few):
+    x, weight = torch.randint(-2, 3, (1, few, 9, 530)), torch.randint(-2, 3, (20, few, 3, 3))
+    back = weight.transpose(0, 1).float()
+
+    def ours(x, weight):
+        return ops.unpool_conv2d(*ops.conv_pool2d(x, weight), back) + ops.conv2d(
+            ops.conv2d(x, weight), back
+        )
+
+    def stock(x, weight):
+        sums = stock_conv(x, weight, None, False)
+        pooled = F.max_pool2d(sums.relu(), 2, ceil_mode=True, return_indices=True)
+        big = F.max_unpool2d(*pooled, 2, output_size=x.shape[2:])
+        return stock_conv(big + sums, back.double(), None, False)
+
+    assert_matches(ours, stock, x, weight)
+
+
 def test_a_frozen_filter_changes_no_other_gradient():
     x, weight = torch.randn(1, 8, 6, 6, requires_grad=True), torch.randn(8, 8, 3, 3)
 

@@ -25,7 +25,7 @@ struct Band {
     const float* first = x + (t.n * c.height + y - 1) * row + start;
     const bool rows_inside = y > 0 && y + 2 < c.height;
     alignas(64) float down[4][pitch];
-    for (Index i = 0; i < length + kLanes + 2 * Inputs; i += kLanes) {
+    for (Index i = 0; i < length + kLanes; i += kLanes) {
       const Index lo = -start - i, hi = lo + row;
       Floats given[4];
       read_ahead(first + 4 * row + i), read_ahead(first + 5 * row + i);
