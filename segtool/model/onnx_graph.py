@@ -17,7 +17,6 @@ except ImportError as error:
 
 OPSET, _IR_VERSION = 19, 9
 _BEYOND = (1 << 31) - 1
-_WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 
 
 def to_onnx(model: Network) -> bytes:
@@ -27,7 +26,7 @@ def to_onnx(model: Network) -> bytes:
         block.fold()
     grey, x, out = graph.constant(np.float32(MID_GREY)), "image", None
     if (by := shape.shrink) > 1:
-        x = graph.add("AveragePool", x, kernel_shape=[by, by], strides=[by, by], ceil_mode=1)
+        x = _pooled(graph, "AveragePool", x, by)
     small = x
     if shape.clamp_input:
         x = graph.add("Clip", x, graph.constant(np.float32(0)), graph.constant(np.float32(1)))
@@ -108,7 +107,7 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
             x = graph.add("Relu", x)
         if spec.pool:
             big, shape = x, graph.add("Shape", x)
-            x = graph.add("MaxPool" if spec.pool == "max" else "AveragePool", big, **_WINDOW)
+            x = _pooled(graph, "MaxPool" if spec.pool == "max" else "AveragePool", big, 2)
             switches = _switches(graph, big, x) if spec.level in unpooled else ""
             bridges[spec.level] = shape, switches, source
         if spec.pool and len(bridges) == len(twin.shape.encoder):
@@ -140,6 +139,11 @@ def _rounded(graph: "_Graph", twin: Any, x: str) -> str:
         return x
     step = graph.constant(np.float32(twin.shape.latent_step))
     return graph.add("Mul", graph.add("Round", graph.add("Div", x, step)), step)
+
+
+def _pooled(graph: "_Graph", op: str, x: str, by: int) -> str:
+    """Padding rounds the size up. With `ceil_mode`, OpenVINO refuses a side below the window's."""
+    return graph.add(op, x, kernel_shape=[by, by], strides=[by, by], pads=[0, 0, by - 1, by - 1])
 
 
 def _switches(graph: "_Graph", big: str, maxima: str) -> str:

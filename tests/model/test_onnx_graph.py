@@ -38,3 +38,17 @@ def test_onnx_runtime_matches_at_any_batch_and_size(variant):
         x = torch.rand(batch, model.config.model.channels, *size) * 1.2 - 0.1
         (out,) = session.run(["output"], {"image": x.numpy()})
         torch.testing.assert_close(torch.from_numpy(out), model(x), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "variant", [("default",), ("bottleneck",), ("segment", "model.shrink=4")], ids=" ".join
+)
+def test_both_runtimes_match_at_odd_and_tiny_sizes(variant):
+    from segtool.bench.runtimes import runtimes
+
+    model = random_model(*variant)
+    for size in (3, 1), (37, 21):
+        runs = runtimes(model, x := torch.rand(1, 3, *size))
+        assert len(runs) == 2
+        for run in runs.values():
+            torch.testing.assert_close(run(), model(x), rtol=0, atol=1e-4)
