@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,13 +18,14 @@ Run = Callable[[], Tensor]
 
 
 def runtimes(model: Network, x: Tensor) -> dict[str, Run]:
-    if not (x.is_cpu and find_spec("onnx")):
+    known = (ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)
+    installed = {name: start for name, package, start in known if find_spec(package)}
+    if not (installed and x.is_cpu and find_spec("onnx")):
         return {}
     from segtool.model.onnx_graph import to_onnx
 
     graph, image = to_onnx(model), x.contiguous().numpy()
-    known = (ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)
-    return {name: start(graph, image) for name, package, start in known if find_spec(package)}
+    return {name: start(graph, image) for name, start in installed.items()}
 
 
 def _onnx_runtime(graph: bytes, image: np.ndarray) -> Run:
@@ -39,13 +41,20 @@ def _onnx_runtime(graph: bytes, image: np.ndarray) -> Run:
     return lambda: torch.from_numpy(session.run(None, {"image": image})[0])
 
 
-def _openvino(graph: bytes, image: np.ndarray) -> Run:
+@cache
+def _openvino_core() -> Any:
+    """One for the process. Each core swaps in a signal stack, and if two are freed out of turn,
+    the stack that is left is unmapped: the next Ctrl-C is then a segmentation fault."""
     # Its converter, which is not needed here, reports every import to its makers.
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino.tools.ovc", None)
     import openvino
 
-    core = openvino.Core()
+    return openvino.Core()
+
+
+def _openvino(graph: bytes, image: np.ndarray) -> Run:
+    core = _openvino_core()
     model = core.read_model(graph)
     model.reshape(list(image.shape))
     settings = {
