@@ -5,8 +5,6 @@ import os
 from functools import cache
 from types import ModuleType
 
-import torch  # noqa: F401  It loads the OpenMP runtime that the kernels then share.
-
 from segtool.errors import SegtoolError
 
 
@@ -33,6 +31,6 @@ def _module(name: str) -> ModuleType:
         return importlib.import_module(f"segtool.ops.cpu._kernels_{name}")
     except ImportError as error:
         raise SegtoolError(
-            f"segtool's CPU kernels are not built ({error}): with GCC 12 or newer installed, "
+            f"segtool's CPU kernels are not built ({error}): with GCC 12 or Clang 16, or newer, "
             "run `pip install .` or `make install` in the source folder"
         ) from error

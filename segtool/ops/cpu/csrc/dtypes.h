@@ -52,12 +52,11 @@ struct Float16 : TwoBytes {
 #elif defined(__AVX2__)
   static Reals widen(Raw v) { return _mm256_cvtph_ps((__m128i)v); }
   static Raw narrow(Reals v) { return (Raw)_mm256_cvtps_ph(v, 0); }
-#else
-#if defined(__aarch64__)
-  using Halves = Vec<__fp16, kLanes>;
+#elif defined(__aarch64__)
+  static Reals widen(Raw v) { return vcvt_f32_f16((float16x4_t)v); }
+  static Raw narrow(Reals v) { return (Raw)vcvt_f16_f32(v); }
 #else
   using Halves = Vec<_Float16, kLanes>;
-#endif
   static Reals widen(Raw v) { return __builtin_convertvector((Halves)v, Reals); }
   static Raw narrow(Reals v) { return (Raw) __builtin_convertvector(v, Halves); }
 #endif

@@ -123,6 +123,7 @@ nb::dict take_census() {
 #define SEGTOOL_BIND(kernel) bind(m, #kernel, kernel)
 
 SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
+  borrow_threads(nb::str(nb::module_::import_("torch._C").attr("__file__")).c_str());
   m.def("instruction_sets", instruction_sets, "What this processor can run, fastest first.");
   m.def("take_census", take_census, "`Census` in threads.h, since this was last called.");
   SEGTOOL_BIND(max_pool);

@@ -11,6 +11,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "kernels.h"
@@ -29,6 +31,13 @@ constexpr int kVectorBytes = 32, kRegisters = 16;
 constexpr int kVectorBytes = 16, kRegisters = 32;
 #else
 constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+// Plain x86-64 serves only processors from before 2013, so it is built for a short compile.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kTuned = false;
+#else
+constexpr bool kTuned = true;
 #endif
 
 template <class E, int N>
@@ -81,6 +90,8 @@ SEGTOOL_INLINE V lane_max(V a, V b) {
   if constexpr (std::is_same_v<V, Floats>) return _mm512_maskz_max_ps(-1, a, b);
 #elif defined(__AVX2__)
   if constexpr (std::is_same_v<V, Floats>) return _mm256_max_ps(a, b);
+#elif defined(__aarch64__)
+  if constexpr (std::is_same_v<V, Floats>) return vmaxq_f32(a, b);
 #endif
   return a > b ? a : b;
 }
@@ -212,7 +223,7 @@ SEGTOOL_INLINE E* opaque(E* p) {
 template <class E, class V>
 SEGTOOL_INLINE Vec<E, kCount<V>> resize_lanes(V v) {
   using To = Vec<E, kCount<V>>;
-#if defined(__AVX2__)
+#if defined(__AVX2__) || defined(__aarch64__)
   constexpr int from = kCount<V> == kLanes ? sizeof(Element<V>) : 0, to = sizeof(E);
 #endif
 #if defined(__AVX512F__)
@@ -229,6 +240,15 @@ SEGTOOL_INLINE Vec<E, kCount<V>> resize_lanes(V v) {
                                            _mm256_extracti128_si256((__m256i)v, 1));
     if constexpr (to == 2) return (To)words;
     else return (To)_mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+  }
+#elif defined(__aarch64__)
+  if constexpr (from == 1 && to == 4)
+    return (To)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8((uint32_t)v))));
+  if constexpr (from == 2 && to == 4) return (To)vmovl_u16((uint16x4_t)v);
+  if constexpr (from == 4 && to < 4) {
+    const uint16x4_t words = vmovn_u32((uint32x4_t)v);
+    if constexpr (to == 2) return (To)words;
+    else return (To)vget_lane_u32((uint32x2_t)vmovn_u16(vcombine_u16(words, words)), 0);
   }
 #endif
   return __builtin_convertvector(v, To);
@@ -278,6 +298,9 @@ SEGTOOL_INLINE void transpose(Floats (&rows)[kLanes]) {
 
 // The sum of each vector's lanes.
 SEGTOOL_INLINE Vec<float, 4> lane_sums(Floats a, Floats b, Floats c, Floats d) {
+#if defined(__aarch64__)
+  return vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));
+#endif
   const auto fold = [](Floats x, Floats y) { return zip<0, 1, 4>(x, y) + zip<1, 1, 4>(x, y); };
   const Floats all = fold(fold(a, c), fold(b, d));
   Vec<float, 4> sums = __builtin_shufflevector(all, all, 0, 1, 2, 3);
@@ -295,6 +318,9 @@ SEGTOOL_INLINE Floats pick_of_four(const float* four, Ints codes) {
   return _mm512_maskz_permutevar_ps(-1, all, (__m512i)codes);
 #elif defined(__AVX2__)
   return _mm256_permutevar_ps(_mm256_broadcast_ps((const __m128*)four), (__m256i)codes);
+#elif defined(__aarch64__)
+  const Ints bytes = codes * 0x04040404 + 0x03020100;
+  return (Floats)vqtbl1q_u8(load<uint8x16_t>(four), (uint8x16_t)bytes);
 #else
   return Floats{four[codes[0]], four[codes[1]], four[codes[2]], four[codes[3]]};
 #endif
@@ -308,6 +334,9 @@ SEGTOOL_INLINE unsigned true_lanes(Ints mask) {
   return _mm256_movemask_ps((__m256)mask);
 #else
   const Ints bits = mask >> 31 & (1 << lane_numbers<Ints>());
+#if defined(__aarch64__)
+  return vaddvq_s32(bits);
+#endif
   return bits[0] | bits[1] | bits[2] | bits[3];
 #endif
 }
@@ -335,6 +364,8 @@ SEGTOOL_INLINE bool any_nan(const Floats (&v)[4]) {
 #elif defined(__AVX2__)
   return true_lanes((Ints)_mm256_cmp_ps(v[0], v[1], _CMP_UNORD_Q) |
                     (Ints)_mm256_cmp_ps(v[2], v[3], _CMP_UNORD_Q));
+#elif defined(__aarch64__)
+  return __builtin_isnan(vmaxvq_f32(vmaxq_f32(vmaxq_f32(v[0], v[1]), vmaxq_f32(v[2], v[3]))));
 #endif
   return true_lanes((v[0] != v[0]) | (v[1] != v[1]) | (v[2] != v[2]) | (v[3] != v[3]));
 }
@@ -360,6 +391,18 @@ SEGTOOL_INLINE int compress(unsigned keep, Ints tags, Floats values, int32_t* ta
   const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(orders[keep]));
   store(tag_list, _mm256_permutevar8x32_epi32((__m256i)tags, order));
   store(value_list, _mm256_permutevar8x32_ps(values, order));
+  return std::popcount(keep);
+#elif defined(__aarch64__)
+  static constexpr auto orders = [] {
+    std::array<std::array<uint32_t, 4>, 16> table{};
+    for (int mask = 0; mask < 16; ++mask)
+      for (int lane = 0, count = 0; lane < 4; ++lane)
+        if (mask >> lane & 1) table[mask][count++] = lane * 0x04040404 + 0x03020100;
+    return table;
+  }();
+  const auto order = load<uint8x16_t>(&orders[keep]);
+  store(tag_list, vqtbl1q_u8((uint8x16_t)tags, order));
+  store(value_list, vqtbl1q_u8((uint8x16_t)values, order));
   return std::popcount(keep);
 #else
   int count = 0;

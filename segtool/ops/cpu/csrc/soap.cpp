@@ -2,6 +2,7 @@
 // from its gradient to its update, where separate library calls would pass over it twenty times.
 #include <cmath>
 
+#include "products.h"
 #include "threads.h"
 
 namespace segtool {
@@ -56,7 +57,7 @@ struct Product {
 
   void run() const {
     Index row = 0;
-    band<kRegisters * 3 / 8>(row), band<4>(row), band<1>(row);
+    band<kProductRows>(row), band<4>(row), band<1>(row);
   }
 };
 

@@ -1,7 +1,5 @@
-// Sharing work among OpenMP threads, and scratch memory for each.
+// Sharing work among threads, and scratch memory for each.
 #pragma once
-
-#include <omp.h>
 
 #include <atomic>
 #include <memory>
@@ -32,19 +30,15 @@ inline int threads_for(const Conv& c) {
   return threads_for(c.batch * c.height * c.width * pixel / 64);
 }
 
-// Calls f(0) ... f(threads - 1) at once. The whole team is woken even for fewer, as libgomp ends
-// the threads that a region leaves out, and has to start them again for the next.
+// Finds the OpenMP runtime that `library`, which is torch's, has loaded.
+void borrow_threads(const char* library);
+
+void run_on_threads(int threads, Index tasks, void (*run)(const void*, int), const void* context);
+
+// Calls f(0) ... f(threads - 1) at once.
 template <class F>
 void on_threads(int threads, Index tasks, const F& f) {
-  if (threads <= 1) return f(0);
-  const double start = omp_get_wtime();
-#pragma omp parallel num_threads(team)
-  for (int thread = omp_get_thread_num(); thread < threads; thread += omp_get_num_threads())
-    f(thread);
-  const double seconds = omp_get_wtime() - start;
-  census.shared_seconds += seconds;
-  if (seconds > census.longest_seconds)
-    census.longest_seconds = seconds, census.threads = threads, census.tasks = tasks;
+  run_on_threads(threads, tasks, [](const void* f, int thread) { (*(const F*)f)(thread); }, &f);
 }
 
 // Calls f(thread, begin, end) on equal runs of [0, count).

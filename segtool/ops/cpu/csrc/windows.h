@@ -245,7 +245,8 @@ template <class T, bool Planar, class Window, class Op>
   }
 }
 
-template <class Op>
+// Each window that is compiled for costs seconds, so only the usual cases get one.
+template <bool Overlaps = true, class Op>
 void for_each_site(const Pooling& g, Walk walk, const Op& op) {
   const Index rows = walk == Walk::cells ? ceil_div(g.height, g.sh) : g.out_height;
   const Index columns = walk == Walk::cells ? ceil_div(g.width, g.sw) : g.out_width;
@@ -258,13 +259,11 @@ void for_each_site(const Pooling& g, Walk walk, const Op& op) {
         finish_streaming();
       });
     };
-    if constexpr (!std::is_same_v<T, Float64>) {
-      if (g.sh == 2 && g.sw == 2 && g.kh == g.kw && g.ph == g.pw) {
-        if (g.kh == 2 && g.ph == 0) return run(FixedWindow<2, 0>{});
-        if (g.kh == 3 && g.ph == 0) return run(FixedWindow<3, 0>{});
-        if (g.kh == 3 && g.ph == 1) return run(FixedWindow<3, 1>{});
-      }
-    }
+    const Index side = g.sh == 2 && g.sw == 2 && g.kh == g.kw && g.ph == g.pw ? g.kh : 0;
+    if constexpr (kTuned ? !std::is_same_v<T, Float64> : std::is_same_v<T, Float32>)
+      if (side == 2 && g.ph == 0) return run(FixedWindow<2, 0>{});
+    if constexpr (kTuned && Overlaps && (std::is_same_v<T, Float32> || std::is_same_v<T, BFloat16>))
+      if (side == 3) return g.ph ? run(FixedWindow<3, 1>{}) : run(FixedWindow<3, 0>{});
     run(AnyWindow{g.kh, g.kw, g.sh, g.sw, g.ph, g.pw});
   });
 }
