@@ -8,14 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segtool import nn, ops
+    from segtool.acceleration.views import accelerate
     from segtool.api import predict, train
     from segtool.bench.layers import profile_layers
     from segtool.model.network import build_model
     from segtool.storage.model_file import load, save
 
-__all__ = ["build_model", "load", "nn", "ops", "predict", "profile_layers", "save", "train"]
+__all__ = [
+    "accelerate",
+    "build_model",
+    "load",
+    "nn",
+    "ops",
+    "predict",
+    "profile_layers",
+    "save",
+    "train",
+]
 
 _HOMES = {
+    "accelerate": "acceleration.views",
     "build_model": "model.network",
     "load": "storage.model_file",
     "save": "storage.model_file",

@@ -60,6 +60,8 @@ def batch_norm2d(x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool = False) -> T
     """`norm(x)`, then ReLU if asked."""
     if _fusable(x) and _is_learning(x, norm):
         return _normalise(x, norm, relu, False)[0]
+    if _is_one_pass(x, norm):
+        return _finish(x, *scale_and_shift(norm), relu, False)[0]
     out = _stock(x, norm)
     return out.relu() if relu else out
 
@@ -68,6 +70,8 @@ def batch_norm_relu_pool2d(x: Tensor, norm: torch.nn.BatchNorm2d) -> tuple[Tenso
     """`norm(x)`, ReLU and a 2x2 max pool that rounds up."""
     if _fusable(x) and _is_learning(x, norm):
         return _with_switches(x, *_normalise(x, norm, True, True))
+    if _is_one_pass(x, norm):
+        return _with_switches(x, *_finish(x, *scale_and_shift(norm), True, True))
     return relu_pool2d(_stock(x, norm))
 
 
@@ -99,6 +103,14 @@ def is_fixed(norm: torch.nn.BatchNorm2d, channels: int, like: Tensor) -> bool:
 
 def _fusable(x: Tensor) -> bool:
     return x.dim() == 4 and fuses("batch_norm", x)
+
+
+def _is_one_pass(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:
+    """Whether `norm` is a scale and shift of which no derivative is wanted."""
+    if torch.is_grad_enabled() or not (_fusable(x) and is_fixed(norm, x.shape[1], x)):
+        return False
+    refuse_tangents("batch_norm2d", x)
+    return True
 
 
 def _is_learning(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:

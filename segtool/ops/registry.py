@@ -97,6 +97,16 @@ def refuse_tangents(op: str, *tensors: Tensor | None) -> None:
         )
 
 
+def is_transformed() -> bool:
+    """Whether the caller is being compiled, exported, traced or differentiated forwards."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
 def _is_traced(x: Tensor) -> bool:
     return (
         type(x) is not Tensor

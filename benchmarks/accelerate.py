@@ -1,0 +1,60 @@
+"""`segtool.accelerate` against the same model in stock channels_last, for inference and training.
+
+python benchmarks/accelerate.py [NAME...]
+"""
+
+import copy
+import sys
+from functools import partial
+
+import torch
+from stock_models import SegNet, UNet, vgg16_bn_features
+from torchvision import models
+
+import segtool
+from segtool.bench.subject import make_input
+from segtool.bench.timing import race
+from segtool.cli.process import prepare_process
+
+CPU, NARROW = torch.device("cpu"), (16, 32, 64, 128)
+MODELS = {
+    "segnet": (SegNet, 128),
+    "segnet-16": (partial(SegNet, widths=NARROW), 128),
+    "unet": (UNet, 128),
+    "unet-16": (partial(UNet, widths=NARROW), 128),
+    "vgg16_bn": (vgg16_bn_features, 224),
+    "resnet18": (models.resnet18, 224),
+    "resnet50": (models.resnet50, 224),
+    "mobilenet_v2": (models.mobilenet_v2, 224),
+}
+
+
+def step(model, x):
+    with torch.set_grad_enabled(model.training):
+        out = model(x)
+    if model.training:
+        model.zero_grad()
+        out.square().mean().backward()
+
+
+def ratios(make, side, batch, training):
+    """Over the stock time: ours from NCHW weights and input, and ours from channels_last ones."""
+    model = make().train(training)
+    stock = copy.deepcopy(model).to(memory_format=torch.channels_last)
+    x = make_input(model, (batch, 3, side, side), None, CPU)
+    last = x.contiguous(memory_format=torch.channels_last)
+    runs = [
+        partial(step, stock, last),
+        partial(step, segtool.accelerate(model, quiet=True), x),
+        partial(step, segtool.accelerate(stock, quiet=True), last),
+    ]
+    theirs, *ours = (timing.ms for timing in race(dict(enumerate(runs)), CPU, 2).values())
+    return f"{theirs:7.1f} " + " ".join(f"{theirs / ms:5.2f}x" for ms in ours)
+
+
+prepare_process()
+print(f"{'':18}{'inference, 1':>21}{'inference, 4':>23}{'training, 4':>23}")
+for name in sys.argv[1:] or MODELS:
+    make, side = MODELS[name]
+    cells = [ratios(make, side, *case) for case in ((1, False), (4, False), (4, True))]
+    print(f"{name:13} {side}", *cells, sep="  ", flush=True)
