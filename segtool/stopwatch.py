@@ -6,15 +6,17 @@ and charged to the call that made it. No tensor is wrapped, so in-place layers w
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 FORWARD, BACKWARD = 0, 1
 OWN_OPS, REMAINDER = "(own ops)", "(between layers)"
+_BARE = int, float, str, type(None), ModuleType
 
 
 class Clock:
@@ -55,24 +57,36 @@ class Call:
 
 
 class Recorder:
-    """Records the passes that `model` makes inside a `with` block."""
+    """Records the passes that `model` makes inside a `with` block.
 
-    def __init__(self, model: nn.Module, clock: Clock) -> None:
-        self._model, self._clock = model, clock
-        self._names = {module: name for name, module in model.named_modules()}
+    `others` names the modules that it calls, but does not hold.
+    """
+
+    def __init__(
+        self, model: nn.Module, clock: Clock, others: Mapping[Any, str] | None = None
+    ) -> None:
+        self._clock = clock
+        named = {module: name for name, module in model.named_modules()} | dict(others or {})
+        self._modules = list(named)
+        # An accelerated module and its original are two objects with one dict.
+        self._names = {id(vars(module)): name for module, name in named.items()}
         self.calls: list[Call] = []
         self.running: tuple[Call, int] | None = None
         """The call, and the direction, that is being charged at this moment."""
         self._started: Any = None
         self._stack: list[Call] = []
-        self._uses = Counter[nn.Module]()
+        self._uses = Counter[str]()
         self._claims: list[tuple[Call, Any]] = []
         self._handles: list[Any] = []
 
     def __enter__(self) -> Self:
-        for module in self._names:
-            self._handles.append(module.register_forward_pre_hook(self._enter, with_kwargs=True))
-            self._handles.append(module.register_forward_hook(self._leave))
+        for module in self._modules:  # TorchScript's own methods refuse, but Python's calls obey.
+            self._handles += [
+                nn.Module.register_forward_pre_hook(
+                    module, self._enter, prepend=True, with_kwargs=True
+                ),
+                nn.Module.register_forward_hook(module, self._leave),
+            ]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -107,9 +121,10 @@ class Recorder:
             self._claim(self._stack[-1], (args, kwargs))
         else:
             self._uses.clear()
-        self._uses[module] += 1
-        again = f" #{self._uses[module]}" if self._uses[module] > 1 else ""
-        self._stack.append(Call(self._names[module] + again, module))
+        name = self._names[id(vars(module))]
+        self._uses[name] += 1
+        again = f" #{self._uses[name]}" if self._uses[name] > 1 else ""
+        self._stack.append(Call(name + again, module))
         self._start(self._stack[-1], FORWARD)
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
@@ -146,5 +161,19 @@ class Recorder:
                 ]
 
 
-def tensors_in(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+def tensors_in(value: Any, seen: set[int] | None = None) -> list[Tensor]:
+    """Those in any nest of containers, and in the fields of any object that is mere data."""
+    if isinstance(value, Tensor):
+        return [value]
+    seen = set() if seen is None else seen
+    if callable(value) or isinstance(value, _BARE) or id(value) in seen:
+        return []
+    seen.add(id(value))
+    if isinstance(value, Mapping):
+        parts = [*value.values()]
+    elif isinstance(value, list | tuple | set):
+        parts = [*value]
+    else:
+        slots = (getattr(value, name, None) for name in getattr(value, "__slots__", ()))
+        parts = [*getattr(value, "__dict__", {}).values(), *slots]
+    return [tensor for part in parts for tensor in tensors_in(part, seen)]

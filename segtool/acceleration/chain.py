@@ -49,6 +49,7 @@ class Chain(nn.Module):
         self.conv: nn.Conv2d | None = None
         self.norm: nn.BatchNorm2d | None = None
         self.pool: Window | None = None
+        self.name = ""
         self.replaces: list[str] = []
         """The names of the modules that it stands for, with " #2" for a second use."""
 

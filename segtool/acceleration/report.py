@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from segtool.acceleration.chain import Chain, why_library
 
@@ -10,8 +11,10 @@ _MOST_NAMES = 4
 
 @dataclass
 class Report:
-    chains: dict[Chain, list[str]] = field(default_factory=dict)
+    chains: dict[Any, list[str]] = field(default_factory=dict)
     """Each chain, and the modules that it stands for."""
+    rows: dict[Chain, str] = field(default_factory=dict)
+    """A name for each chain that is not the whole of a module."""
     left: dict[str, str] = field(default_factory=dict)
     """Why, for each module that is left to torch or to its own code."""
 

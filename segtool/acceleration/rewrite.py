@@ -122,6 +122,8 @@ class Rewrite:
         )
         chain.pool, indexed = ("pool" in members and pool_of(last)) or (None, False)
         chain.replaces = [node.meta["name"] for node in nodes if "name" in node.meta]
+        named = members.get("conv", first)
+        chain.name = named.meta.get("name", chain.summary.split()[0]).partition(" #")[0]
         if chain.conv is not None and (reason := why_library(chain.conv)):
             self.left[members["conv"].meta["name"]] = reason
         self._targets[name := f"chain{len(self.chains)}"] = chain

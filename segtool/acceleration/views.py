@@ -60,6 +60,8 @@ def _add(found: Report, module: nn.Module, prefix: str) -> None:
         plan = module._runner.latest or module._runner.guess()
         inner = plan.own_code
         found.chains |= {chain: [*map(named, chain.replaces)] for chain in plan.chains}
+        if not isinstance(module, nn.Conv2d):
+            found.rows |= {chain: named(chain.name) for chain in plan.chains}
         found.left |= {named(name): reason for name, reason in plan.left.items()}
     for name, child in inner.items():
         _add(found, child, named(name))

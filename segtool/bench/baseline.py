@@ -51,6 +51,7 @@ def compare_profiles(before: Profile, after: Profile) -> Comparison:
         (key, before.hardware.get(key), value) for key, value in after.hardware.items()
     ]
     facts.append(("input shape", before.input_shape, after.input_shape))
+    facts.append(("list of other inputs", before.other_input_shapes, after.other_input_shapes))
     warnings = [
         f"the baseline's {key} was {was}, and this run's is {now}"
         for key, was, now in facts

@@ -1,5 +1,6 @@
 """Counting what each layer computes, moves and keeps, and the machine's limits for those."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,15 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from segtool.bench.flops import flops_of, reads_by_index
 from segtool.bench.timing import race
-from segtool.ops.conv_costs import backward_multiplies, forward_multiplies
 from segtool.stopwatch import Call, Recorder, tensors_in
 
-_FUSED: dict[str, Callable[..., int]] = {
-    "segtool::_conv": forward_multiplies,
-    "segtool::_conv_backward": backward_multiplies,
-    "segtool::_gates": lambda out: 0,
-}
+_FREE = re.compile("empty|_unsafe_view|unsafe_split|^profiler::|^prim::")
 
 
 class Ceilings(NamedTuple):
@@ -31,9 +28,10 @@ class Ceilings(NamedTuple):
 class Cost:
     """Lists are [forward, backward]."""
 
-    flops: list[int] = field(default_factory=lambda: [0, 0])
+    flops: list[int | None] = field(default_factory=lambda: [0, 0])
     moved: list[int] = field(default_factory=lambda: [0, 0])
     kept: int = 0
+    uncounted: set[str] = field(default_factory=set)
 
 
 def measure_ceilings(device: torch.device, seconds: float) -> Ceilings:
@@ -60,14 +58,15 @@ def measure_ceilings(device: torch.device, seconds: float) -> Ceilings:
 @contextmanager
 def saved_for_backward(model: nn.Module, note: Callable[[int], None]) -> Iterator[None]:
     """Calls `note` with the size of each storage that autograd holds on to, weights aside."""
-    seen = {tensor.untyped_storage().data_ptr() for tensor in model.state_dict().values()}
+    weights = *model.parameters(), *model.buffers()
+    seen = {t.untyped_storage().data_ptr() for t in weights if t.layout == torch.strided}
 
     alive: list[Tensor] = []  # As autograd would keep them, so that no address is used twice.
 
     def pack(tensor: Tensor) -> Tensor:
         alive.append(tensor)
-        storage = tensor.untyped_storage()
-        if storage.data_ptr() not in seen:
+        storage = tensor.untyped_storage() if tensor.layout == torch.strided else None
+        if storage is not None and storage.data_ptr() not in seen:
             seen.add(storage.data_ptr())
             note(storage.nbytes())
         return tensor.detach()
@@ -91,27 +90,28 @@ def count_costs(model: nn.Module, recorder: Recorder, run: Callable[[], object])
 
 
 class _Counter(TorchDispatchMode):
-    """An op moves its inputs and outputs once. It does a FLOP per element, unless a product."""
+    """An op moves its inputs and outputs once."""
 
     def __init__(self, recorder: Recorder, costs: dict[Call, Cost]) -> None:
-        from torch.utils.flop_counter import flop_registry  # Slow to import.
-
         super().__init__()
-        self._recorder, self._costs, self._formulas = recorder, costs, flop_registry
+        self._recorder, self._costs = recorder, costs
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if self._recorder.running is None or func.is_view or "empty" in func.name():
+        outputs, name = tensors_in(result), func.name().partition(".")[0]
+        free = func.is_view or torch.Tag.inplace_view in func.tags or _FREE.search(name)
+        if self._recorder.running is None or free:
             return result
         call, direction = self._recorder.running
-        outputs = tensors_in(result)
-        if func.name() in _FUSED:
-            flops = 2 * _FUSED[func.name()](*args)
-        elif func.overloadpacket in self._formulas:
-            flops = self._formulas[func.overloadpacket](*args, **(kwargs or {}), out_val=result)
-        else:
-            flops = max((t.numel() for t in tensors_in(args) + outputs), default=0)
-        cost = self._costs[call]
-        cost.flops[direction] += flops
-        cost.moved[direction] += sum(t.nbytes for t in tensors_in(args) + outputs)
+        cost, flops = self._costs[call], flops_of(func, args, result)
+        if flops is None:
+            cost.uncounted.add(name)
+        so_far = cost.flops[direction]
+        cost.flops[direction] = None if flops is None or so_far is None else so_far + flops
+        inputs = outputs if reads_by_index(func) else tensors_in(args)
+        cost.moved[direction] += sum(map(_bytes, inputs + outputs))
         return result
+
+
+def _bytes(tensor: Tensor) -> int:
+    return (tensor._values() if tensor.is_sparse else tensor).numel() * tensor.element_size()

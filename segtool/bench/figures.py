@@ -57,8 +57,8 @@ def plot(profile: Profile, format: str) -> bytes:
 def _roofline(axes: Any, profile: Profile) -> None:
     peak, bandwidth = profile.ceilings["gflops"], profile.ceilings["gigabytes_per_second"]
     rows = sorted((row for row in profile.layers if row.bound and row.flops), key=lambda r: -r.ms)
-    xs = [row.flops / row.moved_bytes for row in rows]
-    ys = [row.flops / row.ms / 1e6 for row in rows]
+    xs = [(row.flops or 0) / row.moved_bytes for row in rows]
+    ys = [(row.flops or 0) / row.ms / 1e6 for row in rows]
     ridge = peak / bandwidth
     corners = [min([ridge, *xs]) / 2, ridge, max([ridge, *xs]) * 3]
     limit = f"{bandwidth:.0f} GB/s, {peak:.0f} GFLOP/s"

@@ -1,48 +1,66 @@
 """Profiling any module, layer by layer."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.utils._pytree import tree_map_only
 
+from segtool.acceleration.chain import Chain
+from segtool.acceleration.views import accelerate, report
 from segtool.bench.costs import Ceilings, Cost, count_costs, measure_ceilings
+from segtool.bench.foreign import copy_of
 from segtool.bench.profile import Profile, Row, Times
 from segtool.bench.timing import Timing, take_turns
+from segtool.config.blocks import BlockSpec
 from segtool.devices import hardware
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
+from segtool.ops.geometry import as_channels_last
 from segtool.stopwatch import REMAINDER, Call, Clock, Recorder, tensors_in
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
+
+@torch.inference_mode(False)
 def profile_layers(
     model: nn.Module,
-    example: Tensor,
+    example: Tensor | tuple[Any, ...],
+    kwargs: dict[str, Any] | None = None,
     *,
     vs_torch: bool = False,
+    backward: bool = True,
     seconds: float = 3.0,
     clock: Clock | None = None,
 ) -> Profile:
-    """Times forward and backward passes of a copy of `model`, in the mode that it is in."""
-    clock = clock or Clock(example.device)
-    subjects = [_Subject(copy.deepcopy(model), example, clock)]
+    """Times passes of a copy of `model`, in the mode that it is in. A tuple is several arguments.
+
+    With `vs_torch`, a stock model is accelerated, and timed in turn with itself as it was.
+    """
+    given = (example if isinstance(example, tuple) else (example,)), kwargs or {}
+    if not (inputs := tensors_in(given)):
+        raise SegtoolError("the example holds no tensor")
+    device = inputs[0].device
+    clock = clock or Clock(device)
+    ours = copy_of(model)
+    if vs_torch and not isinstance(model, Network):
+        ours = accelerate(ours, quiet=True)
+    subjects = [_Subject(ours, given, backward, clock)]
     if vs_torch:
-        if not isinstance(model, Network):
-            raise SegtoolError("--vs torch needs a segtool model, which has a stock twin")
-        twin = model.twin().to(memory_format=torch.channels_last)
-        subjects.append(_Subject(twin, example, clock))
-    ceilings = measure_ceilings(example.device, seconds / 10)
+        subjects.append(_stock_subject(model, given, backward, clock))
+    ceilings = measure_ceilings(device, seconds / 10)
     contenders: dict[tuple[int, bool], Callable[[], Any]] = {}
     for i, subject in enumerate(subjects):
         contenders |= {(i, False): subject.run, (i, True): subject.run_with_hooks}
     samples = take_turns(contenders, seconds, fewest=3)
-    ours, *stock = (
+    profile, *stock = (
         subject.profile(samples[i, False], samples[i, True], ceilings)
         for i, subject in enumerate(subjects)
     )
-    ours.torch = stock[0] if stock else None
-    return ours
+    profile.torch = stock[0] if stock else None
+    return profile
 
 
 def recorded_profile(
@@ -56,39 +74,51 @@ def recorded_profile(
 
 
 class _Subject:
-    def __init__(self, model: nn.Module, example: Tensor, clock: Clock) -> None:
-        self._model, self._example, self._clock = model, example, clock
-        self._seeds: list[Tensor] | None = None
+    def __init__(self, model: nn.Module, given: Arguments, backward: bool, clock: Clock) -> None:
+        self._model, self._given, self._backward, self._clock = model, given, backward, clock
+        self._shapes = [tuple(x.shape) for x in tensors_in(given)]
+        self._seeds: dict[tuple[Any, ...], Tensor] = {}
         try:
-            self.run()
+            self.run(), self.run()  # A lazy layer is made in the first.
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, TypeError, ValueError) as error:
-            shape = tuple(example.shape)
-            raise SegtoolError(f"the model fails on {shape}: {first_line(error)}") from error
-        self._census = Recorder(model, clock)
+        except Exception as error:  # This runs the user's own code.
+            shapes = ", ".join(map(str, self._shapes))
+            raise SegtoolError(f"the model fails on {shapes}: {first_line(error)}") from error
+        self._report = report(model)
+        self._census = self._recorder()
         self._costs = count_costs(model, self._census, self.run)
 
-    @torch.enable_grad()
     def run(self) -> list[float]:
         self._model.zero_grad()
-        x, clock = self._example.detach().clone(), self._clock  # A first layer may work in place.
-        start = clock.now()
-        result = self._model(x)
-        middle = clock.now()
-        outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
-        if self._seeds is None:
-            generator = torch.Generator(x.device).manual_seed(0)
-            self._seeds = [torch.empty_like(out).normal_(generator=generator) for out in outputs]
-        if outputs:
-            torch.autograd.backward(outputs, self._seeds)
+        clock = self._clock
+        with torch.set_grad_enabled(self._backward):
+            args, kwargs = tree_map_only(Tensor, _fresh, self._given)
+            start = clock.now()
+            result = self._model(*args, **kwargs)
+            middle = clock.now()
+        outputs = [tensor for tensor in tensors_in(result) if tensor.grad_fn]
+        if not outputs:
+            return [clock.milliseconds(start, middle), 0.0]
+        seeds = [*map(self._seed, outputs)]
+        turn = clock.now()
+        torch.autograd.backward(outputs, seeds)
         end = clock.now()
-        return [clock.milliseconds(start, middle), clock.milliseconds(middle, end)]
+        return [clock.milliseconds(start, middle), clock.milliseconds(turn, end)]
 
     def run_with_hooks(self) -> dict[str, list[float]]:
-        with Recorder(self._model, self._clock) as recorder:
+        with self._recorder() as recorder:
             self.run()
         return recorder.milliseconds()
+
+    def _recorder(self) -> Recorder:
+        return Recorder(self._model, self._clock, self._report.rows)
+
+    def _seed(self, out: Tensor) -> Tensor:
+        if (key := (out.shape, out.dtype)) not in self._seeds:
+            generator = torch.Generator(out.device).manual_seed(0)
+            self._seeds[key] = torch.empty_like(out).normal_(generator=generator)
+        return self._seeds[key]
 
     def profile(
         self, totals: list[list[float]], passes: list[dict[str, list[float]]], ceilings: Ceilings
@@ -98,16 +128,42 @@ class _Subject:
             row = _row(call, [times.get(label, [0.0, 0.0]) for times in passes])
             row.parameters *= call.module not in counted
             counted.add(call.module)
+            row.replaces = self._report.chains.get(call.module, [])
             rows.append(_with_cost(row, self._costs[label], ceilings))
         total = _times(totals)
         return Profile(
-            hardware=hardware(self._example.device),
-            input_shape=tuple(self._example.shape),
+            hardware=hardware(tensors_in(self._given)[0].device),
+            input_shape=self._shapes[0],
+            other_input_shapes=self._shapes[1:],
             ceilings=ceilings._asdict(),
             layers=_with_remainder(rows, total),
             total=total,
             totals_ms=[*map(sum, totals)],
         )
+
+
+def _stock_subject(model: nn.Module, given: Arguments, backward: bool, clock: Clock) -> _Subject:
+    """In channels_last, unless its code needs NCHW."""
+
+    def twin() -> Any:
+        if isinstance(model, Network):
+            return model.twin()
+        return copy_of(getattr(model, "_viewed", model))
+
+    def turned(x: Tensor) -> Tensor:
+        return x if is_lazy(x) or x.dim() != 4 else as_channels_last(x)
+
+    try:
+        return _Subject(
+            twin()._apply(turned), tree_map_only(Tensor, turned, given), backward, clock
+        )
+    except SegtoolError:
+        return _Subject(twin(), given, backward, clock)
+
+
+def _fresh(x: Tensor) -> Tensor:
+    """A copy, as a first layer may work in place."""
+    return x.detach().clone().requires_grad_().clone() if x.requires_grad else x.clone()
 
 
 def _times(samples: list[list[float]]) -> Times:
@@ -121,12 +177,17 @@ def _times(samples: list[list[float]]) -> Times:
 
 
 def _row(call: Call, samples: list[list[float]]) -> Row:
-    spec = getattr(call.module, "spec", None) if call.is_leaf else None
+    module = call.module
+    kind = getattr(module, "original_name", type(module).__name__)  # TorchScript's.
+    if isinstance(module, Chain) or (
+        call.is_leaf and isinstance(getattr(module, "spec", 0), BlockSpec)
+    ):
+        kind = getattr(module, "spec", module).summary
     return Row(
         name=call.label,
-        kind=getattr(spec, "summary", type(call.module).__name__),
+        kind=kind,
         output_shape=call.shape,
-        parameters=sum(p.numel() for p in call.module.parameters(recurse=call.is_leaf)),
+        parameters=sum(p.numel() for p in module.parameters(recurse=call.is_leaf)),
         **_times(samples).model_dump(),
     )
 
@@ -135,6 +196,9 @@ def _with_cost(row: Row, cost: Cost, ceilings: Ceilings) -> Row:
     row.forward_flops, row.backward_flops = cost.flops
     row.forward_bytes, row.backward_bytes = cost.moved
     row.kept_bytes = cost.kept
+    row.uncounted = sorted(cost.uncounted)
+    if row.flops is None:
+        return row
     computing = row.flops / ceilings.gflops / 1e6
     moving = row.moved_bytes / ceilings.gigabytes_per_second / 1e6
     if row.ms > 0 and moving > 0:

@@ -1,11 +1,13 @@
 """The layer profile as data, which is also its saved format."""
 
+import io
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from rich.console import Console
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Times(BaseModel):
@@ -31,16 +33,23 @@ class Row(Times):
     output_shape: tuple[int, ...] = ()
     parameters: int = 0
     share: float = 0.0
-    forward_flops: int = 0
-    backward_flops: int = 0
+    forward_flops: int | None = 0
+    backward_flops: int | None = 0
+    """None where it ran an op whose cost is unknown."""
+    uncounted: list[str] = []
+    """Those ops."""
     forward_bytes: int = 0
     backward_bytes: int = 0
     kept_bytes: int = 0
     bound: Literal["compute", "memory"] | None = None
     percent_of_limit: float | None = None
+    replaces: list[str] = []
+    """The stock rows that it stands for, where those are not the ones under its own name."""
 
     @property
-    def flops(self) -> int:
+    def flops(self) -> int | None:
+        if self.forward_flops is None or self.backward_flops is None:
+            return None
         return self.forward_flops + self.backward_flops
 
     @property
@@ -52,6 +61,7 @@ class Profile(BaseModel):
     format_version: int = FORMAT_VERSION
     hardware: dict[str, str | int]
     input_shape: tuple[int, ...]
+    other_input_shapes: list[tuple[int, ...]] = []
     ceilings: dict[str, float] = {}
     layers: list[Row]
     """The last row is what the others leave of `total`."""
@@ -62,9 +72,21 @@ class Profile(BaseModel):
     torch: "Profile | None" = None
     """The same model on stock layers."""
 
+    def __str__(self) -> str:
+        from segtool.bench.layer_table import show_layers  # Which imports this module.
+
+        text = io.StringIO()
+        options: Any = {"markup": False, "emoji": False, "force_jupyter": False}
+        show_layers(self, screen=Console(file=text, force_terminal=False, **options))
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    __repr__ = __str__
+
     def stock_rows(self, row: Row) -> list[Row]:
         """The stock layers that one of ours stands for."""
         rows = self.torch.layers if self.torch else []
+        if row.replaces:
+            return [other for other in rows if other.name in row.replaces]
         name, use = _name_and_use(row)
         named = ((other, *_name_and_use(other)) for other in rows)
         return [

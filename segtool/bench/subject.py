@@ -1,8 +1,6 @@
 """The model to measure, and the pixels to feed it."""
 
-import importlib
 import math
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from segtool.devices import require_memory
-from segtool.errors import SegtoolError, UsageError, first_line
+from segtool.errors import UsageError
 from segtool.images.read import ImageFile
 from segtool.model.network import Network, build_model
 from segtool.storage.model_file import load
@@ -26,28 +24,6 @@ def choose_network(config: str | None, model: Path | None) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # Sparse layers' times depend on the weights.
         return build_model(config or "default")
-
-
-def import_module(reference: str) -> nn.Module:
-    """Calls "package.module:factory", which may be in the current folder."""
-    module, colon, name = reference.partition(":")
-    if not (module and colon and name):
-        raise UsageError(f"--module takes package.module:factory, not {reference!r}")
-    sys.path.append(str(Path.cwd()))
-    try:
-        factory = getattr(importlib.import_module(module), name)
-        made = factory if isinstance(factory, nn.Module) else factory()
-    except Exception as error:  # This runs the user's own code.
-        raise SegtoolError(f"--module {reference}: {first_line(error)}") from error
-    if not isinstance(made, nn.Module):
-        raise SegtoolError(f"--module {reference} gave a {type(made).__name__}, not an nn.Module")
-    return made
-
-
-def source_of(reference: str) -> Path | None:
-    """The file that `import_module` read."""
-    file = getattr(sys.modules[reference.partition(":")[0]], "__file__", None)
-    return Path(file) if file else None
 
 
 def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch.device) -> Tensor:

@@ -2,8 +2,9 @@
 
 import math
 
-from segtool.cli.output import line, plain, show, table
+from segtool.cli.output import line
 from segtool.inference.evaluate_masks import MaskEvaluation
+from segtool.tables import plain, show, table
 
 _WORST, _WIDEST_MATRIX = 5, 16
 

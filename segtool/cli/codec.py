@@ -21,6 +21,7 @@ def encode(
     json: options.Json = False,
 ) -> None:
     """Store a picture's code: its latent and its switches."""
+    from segtool import tables
     from segtool.cli import output
     from segtool.devices import choose_device
     from segtool.inference.codes import Codec, Encoding
@@ -39,14 +40,14 @@ def encode(
     if json:
         output.print_json({"images": results, "failed": problems.messages})
     elif results:
-        rows = output.table(
+        rows = tables.table(
             "wrote", "size", "latent shape", "bits per pixel: latent", "switches", "file"
         )
         for result in results:
-            sizes = output.quantity(result.bytes, "B"), output.dimensions(result.latent_shape)
+            sizes = tables.quantity(result.bytes, "B"), tables.dimensions(result.latent_shape)
             rates = (f"{rate:.1f}" for rate in result.bits_per_pixel.values())
-            rows.add_row(output.plain(result.output), *sizes, *rates)
-        output.show(rows)
+            rows.add_row(tables.plain(result.output), *sizes, *rates)
+        tables.show(rows)
     problems.exit_if_any()
 
 

@@ -84,7 +84,7 @@ def evaluate(
 
 
 def _show(result: "Evaluation") -> None:
-    from segtool.cli.output import plain, show, table
+    from segtool.tables import plain, show, table
 
     rows = table("picture", "PSNR dB", "SSIM")
     for score in result.images:

@@ -51,7 +51,7 @@ def reconstruct(
         profile = recorded_profile(recorder, sum(r.model_ms for r in made), shape, network.device)
     results.report(json, timings=profile)
     if profile and not json:
-        from segtool.cli.layer_table import show_layers
+        from segtool.bench.layer_table import show_layers
 
         output.line()
         show_layers(profile)
@@ -119,7 +119,8 @@ class Results:
 
 
 def _show(results: list["Reconstruction"], out: Path) -> None:
-    from segtool.cli.output import line, plain, show, table
+    from segtool.cli.output import line
+    from segtool.tables import plain, show, table
 
     columns = {
         "PSNR dB": ("psnr", ".2f"),

@@ -92,7 +92,8 @@ def _rows(result: "Segmented") -> list[dict[str, Any]]:
 
 def _show(results: list["Segmented"], out: Path) -> None:
     """The classes' totals. Areas add up only if every file has them in the same unit."""
-    from segtool.cli.output import bar, line, plain, show, table
+    from segtool.cli.output import line
+    from segtool.tables import bar, plain, show, table
 
     unit = results[0].unit if len({result.unit for result in results}) == 1 else None
     rows = table("class", "pixels", *([plain(unit)] if unit else []), "share", "")

@@ -116,7 +116,8 @@ def _summarise(outcome: "Outcome", following: str) -> None:
 
 
 def _show_timings(timings: "StepTimes") -> None:
-    from segtool.cli.output import bar, line, show, table
+    from segtool.cli.output import line
+    from segtool.tables import bar, show, table
 
     total = sum(timings.phases_ms.values())
     rows = table("step", "ms", "share", "")

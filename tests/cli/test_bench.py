@@ -61,6 +61,41 @@ def test_anyones_module_and_its_names_stay_text(segtool):
     assert wrong.fails_with("the model fails on")
 
 
+def test_a_file_with_arguments_several_inputs_and_a_cost_that_is_unknown(segtool):
+    Path("nets").mkdir()
+    Path("nets/neighbour.py").write_text("WORDS = 7")
+    Path("nets/my net.py").write_text(
+        "import torch, neighbour\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self, width, *, tag):\n"
+        "        super().__init__()\n"
+        "        self.words = torch.nn.Embedding(neighbour.WORDS, width * len(tag))\n"
+        "    def forward(self, x, ids, *, mask):\n"
+        "        return torch.fft.rfft(x + self.words(ids)[mask])\n"
+    )
+    command = "bench", "layers", "--seconds", 0.01, "--module", "./nets/my net.py:Net(4, tag='a:')"
+    inputs = "--input", "6x8", "--input", "2x3:int64", "--input", "mask=2x3:bool"
+    result = segtool(*command, *inputs, "--json").json
+    assert [result["input_shape"], *result["other_input_shapes"]] == [[6, 8], [2, 3], [2, 3]]
+    assert result["layers"][0]["output_shape"] == [2, 3, 8]
+    shown = segtool(*command, *inputs, "--detail", "--plot", "a.png", "--csv", "a.csv").out
+    assert "? is unknown, as there is no formula for aten::_fft" in shown
+    assert shown.splitlines()[-3].split()[:2] == ["total", "?"]
+    assert segtool(*command, "--input", "2x3:word").fails_with("--input takes", 2)
+    assert segtool(*command, "--input", "99999x99999x99999").fails_with("needs about")
+    assert segtool(*command[:-1], "gone.py:Net").fails_with("No such file")
+    assert segtool(*command[:-1], "a.py:Net(open('x'))").fails_with("Python literals", 2)
+
+
+def test_a_stock_module_beside_its_accelerated_self(segtool):
+    command = "bench", "layers", *QUICK, "--module", "torchvision.models:resnet18", "--vs", "torch"
+    done = segtool(*command, "--inference", "--json")
+    assert "it has a stride: conv1" in done.err
+    rows = {row["name"]: row for row in done.json["layers"]}
+    assert rows["layer1.0.conv1"]["replaces"] == [f"layer1.0.{n}" for n in ("conv1", "bn1", "relu")]
+    assert done.json["total"]["backward_ms"] == 0
+
+
 def test_ops_are_checked_before_they_are_timed(segtool, monkeypatch):
     rows = segtool("bench", "ops", *QUICK, "--channels", "4", "--json").json["ops"]
     assert len({(row["op"], row["direction"], row["layout"]) for row in rows}) == 30

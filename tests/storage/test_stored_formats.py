@@ -109,3 +109,5 @@ def test_a_version_3_segmenter_and_its_run(segtool):
 
 def test_profile():
     assert read_profile(V1 / "profile.json").layers[0].output_shape == (1, 4, 4, 4)
+    first, unknown, _ = read_profile(V1.with_name("v2") / "profile.json").layers
+    assert (first.replaces, unknown.flops, unknown.uncounted) == (["0", "1"], None, ["aten::sort"])

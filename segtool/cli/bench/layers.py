@@ -1,5 +1,6 @@
 """segtool bench layers"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,16 +14,31 @@ def layers(
     config: options.Config = None,
     model: options.BenchModel = None,
     module: Annotated[
-        str | None, Option(metavar="PACKAGE:FACTORY", help="Any torch.nn.Module, by what makes it.")
+        str | None,
+        Option(metavar="SOURCE:NAME", help="Any nn.Module, as in './net.py:Net(3, wide=True)'."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option(
+            "--input",
+            metavar="SHAPE",
+            help="Each of --module's arguments, if it is not one picture: 4x16:int64 or mask=4x16.",
+        ),
     ] = None,
     size: options.BenchSize = "128x128",
     batch: options.Batch = 4,
     channels: Annotated[int, Option(min=1, metavar="N", help="Of --module's input.")] = 3,
     image: options.Image = None,
+    inference: Annotated[
+        bool, Option("--inference", help="Time eval mode, with no gradients.")
+    ] = False,
     detail: Annotated[
         bool, Option("--detail", help="Add spread, FLOPs, bytes and what limits each layer.")
     ] = False,
-    vs: Annotated[Literal["torch"] | None, Option(help="Put the stock layers beside ours.")] = None,
+    vs: Annotated[
+        Literal["torch"] | None,
+        Option(help="Put the stock layers beside ours. Accelerates a --module."),
+    ] = None,
     baseline: Annotated[
         Path | None, Option(metavar="FILE.json", help="Compare with a saved --json.")
     ] = None,
@@ -42,15 +58,18 @@ def layers(
     """Show each layer's forward and backward time, and what limits it."""
     if module and (config or model):
         raise UsageError("give one of --config, --model and --module")
+    if inputs and (image or not module):
+        raise UsageError("--input needs --module, and takes the place of --image")
     if fail_above is not None and not baseline:
         raise UsageError("--fail-above needs --baseline")
     height, width = options.parse_size(size) or (128, 128)
 
-    from segtool.bench import figures, subject
+    from segtool.acceleration.views import accelerate, report
+    from segtool.bench import figures, foreign, subject
     from segtool.bench.baseline import compare_profiles, read_profile, require_no_slower
+    from segtool.bench.layer_table import show_layers
     from segtool.bench.layers import profile_layers
     from segtool.cli import output
-    from segtool.cli.layer_table import show_layers
     from segtool.devices import choose_device
     from segtool.files import require_suffix, write_file
     from segtool.storage.outputs import guard
@@ -60,14 +79,23 @@ def layers(
     saved = read_profile(baseline) if baseline else None
     where = choose_device(device, threads)
     if module:
-        network = subject.import_module(module)
+        network, code = foreign.import_module(module)
     else:
-        network = subject.choose_network(config, model)
+        network, code = subject.choose_network(config, model), None
         channels = network.config.model.channels
-    code = subject.source_of(module) if module else None
     guard([csv, trace, plot], [baseline, image, code, Path(config) if config else None], force)
-    x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
-    profile = profile_layers(network.to(where).train(), x, vs_torch=bool(vs), seconds=seconds)
+    if inputs:
+        given, described = foreign.make_inputs(inputs, where), ", ".join(inputs)
+    else:
+        x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
+        given, described = ((x,), {}), f"batch of {batch} at {width}x{height}"
+    network = network.to(where).train(not inference)
+    if module and vs:
+        network = accelerate(network, quiet=True)
+        for remark in str(report(network)).splitlines():
+            output.say("accelerate", remark)
+    run = partial(profile_layers, network, *given, backward=not inference)
+    profile = run(vs_torch=bool(vs), seconds=seconds)
 
     comparison = compare_profiles(saved, profile) if saved else None
     for warning in comparison.warnings if comparison else []:
@@ -83,15 +111,12 @@ def layers(
     if json:
         output.print_json(profile.model_dump() | ({"baseline": comparison} if comparison else {}))
     else:
-        output.line(
-            f"{module or model or config or 'default'}: batch of {batch} at {width}x{height}"
-        )
+        output.line(f"{module or model or config or 'default'}: {described}")
         output.line(output.machine(profile.hardware), "dim")
         show_layers(profile, detail, comparison)
     if saved and fail_above is not None:
 
         def measure(number: int) -> list[float]:
-            longer = profile_layers(network, x, seconds=seconds * 2**number) if number else profile
-            return longer.totals_ms
+            return (run(seconds=seconds * 2**number) if number else profile).totals_ms
 
         require_no_slower(saved.total.ms, fail_above, measure)

@@ -67,7 +67,8 @@ def model(
 
 
 def _show(name: str, race: "Race") -> None:
-    from segtool.cli.output import line, quantity, show, table
+    from segtool.cli.output import line
+    from segtool.tables import quantity, show, table
 
     batch, _, height, width = race.input_shape
     line()

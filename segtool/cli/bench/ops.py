@@ -54,7 +54,8 @@ def ops(
 
 
 def _show(results: list["OpResult"]) -> None:
-    from segtool.cli.output import dimensions, line, quantity, show, table
+    from segtool.cli.output import line
+    from segtool.tables import dimensions, quantity, show, table
 
     first, last = results[0], results[-1]
     line()

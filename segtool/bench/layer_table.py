@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from itertools import groupby
 
+from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from segtool.bench.baseline import Change, Comparison
 from segtool.bench.profile import Profile, Row
-from segtool.cli.output import bar, console, dimensions, line, plain, quantity, show, table
+from segtool.tables import bar, console, dimensions, plain, quantity, show, table
 
 Cell = Callable[[Row], str | Text]
 _SUMMED = "forward_ms", "backward_ms", "parameters", "share", "kept_bytes"
@@ -15,27 +17,38 @@ _SUMMED_COSTS = "forward_flops", "backward_flops", "forward_bytes", "backward_by
 _BAR = ""
 _COST_COLUMNS: dict[str, Cell] = {
     "kind": lambda row: plain(row.kind),
-    "FLOPs": lambda row: quantity(row.flops),
+    "FLOPs": lambda row: "?" if row.flops is None else quantity(row.flops),
     "moved": lambda row: quantity(row.moved_bytes, "B"),
     "kept": lambda row: quantity(row.kept_bytes, "B"),
     "bound by": lambda row: f"{row.bound} {row.percent_of_limit:3.0f}%" if row.bound else "",
 }
 
 
-def show_layers(profile: Profile, detail: bool = False, baseline: Comparison | None = None) -> None:
-    _show(profile, _time_columns(profile, detail, baseline))
+def show_layers(
+    profile: Profile,
+    detail: bool = False,
+    baseline: Comparison | None = None,
+    screen: Console | None = None,
+) -> None:
+    screen = screen or console()
+
+    def remark(text: str) -> None:
+        screen.print(Text(plain(text), "dim"), soft_wrap=True)
+
+    room = screen.width if screen.is_terminal else 80
+    show(_table(profile, _time_columns(profile, detail, baseline, room)), screen)
     if baseline:
-        line("Only changes beyond the noise are shown; = is no change.", "dim")
+        remark("Only changes beyond the noise are shown; = is no change.")
     if detail:
-        line()
-        _show(profile, _COST_COLUMNS)
+        screen.print()
+        show(_table(profile, _COST_COLUMNS), screen)
         gflops, gigabytes = profile.ceilings["gflops"], profile.ceilings["gigabytes_per_second"]
-        line(
-            f"The limits, measured in this run: {gflops:.0f} GFLOP/s, {gigabytes:.0f} GB/s.", "dim"
-        )
+        remark(f"The limits, measured in this run: {gflops:.0f} GFLOP/s, {gigabytes:.0f} GB/s.")
+        if unknown := sorted({op for row in profile.layers for op in row.uncounted}):
+            remark(f"? is unknown, as there is no formula for {', '.join(unknown)}.")
 
 
-def _show(profile: Profile, columns: dict[str, Cell]) -> None:
+def _table(profile: Profile, columns: dict[str, Cell]) -> Table:
     rows = table("layer", *columns)
     for column in rows.columns:
         if column.header in ("kind", _BAR):
@@ -48,23 +61,25 @@ def _show(profile: Profile, columns: dict[str, Cell]) -> None:
         layers = list(members)
         for row in layers:
             add(row)
-            for stock in profile.stock_rows(row) if group else []:
-                name = stock.name.removeprefix(row.name.split()[0]).partition(" #")[0].strip(". ")
+            stocks = profile.stock_rows(row)
+            for stock in stocks if [stock.name for stock in stocks] != [row.name] else []:
+                name = stock.name.removeprefix(f"{row.name.split()[0]}.").partition(" #")[0]
                 add(stock.model_copy(update={"name": f"  torch {name}", "share": 0}), "dim")
         if group and len(layers) > 1:
-            add(_sum(group, layers), "bold")
+            replaced = [stock.name for row in layers for stock in profile.stock_rows(row)]
+            add(_sum(group, layers).model_copy(update={"replaces": replaced}), "bold")
     add(_sum("total", profile.layers).model_copy(update=profile.total.model_dump()), "bold")
-    show(rows)
+    return rows
 
 
-def _time_columns(profile: Profile, detail: bool, baseline: Comparison | None) -> dict[str, Cell]:
+def _time_columns(
+    profile: Profile, detail: bool, baseline: Comparison | None, room: int
+) -> dict[str, Cell]:
     def time(ms: float, spread_ms: float) -> str:
         if not detail:
             return f"{ms:.2f}"
         return f"{ms:.2f} ±{spread_ms / 2:.2f}" if spread_ms else f"{ms:.2f}      "
 
-    screen = console()
-    room = screen.width if screen.is_terminal else 80
     columns: dict[str, Cell] = {}
     if room >= 60:
         columns["output"] = lambda row: dimensions(row.output_shape[1:])
@@ -91,7 +106,8 @@ def _group(row: Row) -> str:
 
 
 def _sum(name: str, rows: list[Row]) -> Row:
-    sums = {key: sum(getattr(row, key) for row in rows) for key in _SUMMED + _SUMMED_COSTS}
+    terms = {key: [getattr(row, key) for row in rows] for key in _SUMMED + _SUMMED_COSTS}
+    sums = {key: None if None in values else sum(values) for key, values in terms.items()}
     return Row.model_validate(sums | {"name": name})
 
 
