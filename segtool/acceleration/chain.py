@@ -31,7 +31,7 @@ def why_library(conv: nn.Conv2d) -> str | None:
     if conv.dilation != (1, 1):
         return "it is dilated"
     if height != width or height not in (3, 7):
-        return f"torch is as fast for a {height}x{width} filter"
+        return "its filter is not 3x3 or 7x7"
     if conv.padding_mode != "zeros" or conv.padding not in ("same", (height // 2,) * 2):
         return "it does not pad with zeros to the same size"
     return None

@@ -18,6 +18,7 @@ Layer = TypeVar("Layer", bound=nn.Module)
 NEED_STRIDES = "view", "view_as", "as_strided", "stride", "is_contiguous", "data_ptr"
 _RELUS = F.relu, F.relu_, torch.relu, torch.relu_, "relu", "relu_"
 _POOLS = F.max_pool2d, F.max_pool2d_with_indices, torch.max_pool2d
+_DRAWS = F.dropout, F.alpha_dropout, torch.rand_like, torch.randn_like, torch.bernoulli
 _SHAPE_METHODS, _SHAPE_ATTRIBUTES = ("size", "dim"), ("shape", "ndim", "dtype", "device")
 
 
@@ -48,6 +49,13 @@ def is_query(node: Node) -> bool:
     if node.target is getattr:
         return node.args[1] in _SHAPE_ATTRIBUTES
     return node.op == "call_method" and node.target in _SHAPE_METHODS
+
+
+def draws_in_memory_order(node: Node) -> bool:
+    """Whether the same seed would give it other numbers in another layout."""
+    if isinstance(module := node.meta.get("module"), nn.Dropout | nn.AlphaDropout | nn.RReLU):
+        return module.training
+    return node.target in _DRAWS and node.kwargs.get("training", True) is not False
 
 
 def pool_of(node: Node) -> tuple[Window, bool] | None:

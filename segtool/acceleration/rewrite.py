@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from segtool.acceleration.chain import Chain, before_pooling, why_library
 from segtool.acceleration.patterns import (
     NEED_STRIDES,
+    draws_in_memory_order,
     is_query,
     is_relu,
     layer,
@@ -70,7 +71,8 @@ class Rewrite:
         order = {node: i for i, node in enumerate(self._graph.nodes)}
         for node in order:
             sources = [s for s in node.all_input_nodes if s in ours]
-            if node.op == "output" or node.target in NEED_STRIDES or _is_foreign(node):
+            counts_on_strides = node.target in NEED_STRIDES or draws_in_memory_order(node)
+            if counts_on_strides or node.op == "output" or _is_foreign(node):
                 for source in sources:
                     with self._graph.inserting_before(node):
                         planar = self._graph.call_function(_contiguous, (source,))

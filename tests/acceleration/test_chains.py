@@ -118,6 +118,14 @@ def test_any_order_of_layers(makers, side, channels_last):
         assert ours.stride() == theirs.stride()
 
 
+def test_a_seed_drops_the_same_values():
+    model, results = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.Dropout()), []
+    for each in accelerate(model), model:
+        torch.manual_seed(1)
+        results.append(each(torch.rand(2, 3, 8, 8)))
+    assert_near(*results)
+
+
 def test_resnet_keeps_its_strided_convolutions_and_says_so(capsys):
     model, x = models.resnet18().eval(), torch.rand(1, 3, 64, 64)
     assert_near(accelerate(model)(x), model(x))
