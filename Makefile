@@ -3,8 +3,9 @@ BIN := .venv/bin
 NATIVE := $(wildcard segtool/ops/cpu/csrc/*)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 EDITABLE := $(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/dev
+SITE = $$($(BIN)/python -c 'import site; print(*site.getsitepackages())')
 
-.PHONY: demo install test test-oldest lint format asan gpu-check
+.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm
 
 demo: install
 	rm -rf runs/demo
@@ -47,12 +48,27 @@ asan: .venv/installed-dev
 		-Cbuild-dir=build/asan/objects -Ccmake.define.SEGTOOL_ASAN=ON .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 \
-	PYTHONPATH=build/asan/site:$$($(BIN)/python -c 'import site; print(*site.getsitepackages())') \
+	PYTHONPATH=build/asan/site:$(SITE) \
 		$(BIN)/python -S -P -m pytest -q --capture=sys tests/ops -k 'avx or baseline'
 
-# Needs no network: it builds and runs with the packages that $(PYTHON) already has.
+test-clang: .venv/installed-dev
+	CXX=$(or $(CLANG),clang++) $(BIN)/pip install -q --no-build-isolation --no-deps --upgrade \
+		--target build/clang/site -Cbuild-dir=build/clang/objects -Ccmake.define.SEGTOOL_WERROR=ON .
+	PYTHONPATH=build/clang/site:$(SITE) $(BIN)/python -S -P -m pytest -q tests/ops -k 'avx or baseline'
+
+test-arm: .venv/tools
+	bash tests/emulate_arm.sh tests/ops -k baseline --hypothesis-profile brief
+
+# Needs no network: it builds and runs with the packages of $(PYTHON), and the wheels in $(WHEELS).
 gpu-check:
-	PYTHON=$(PYTHON) bash benchmarks/gpu_check.sh $(or $(OUT),build/gpu-check/results)
+	PYTHON=$(PYTHON) WHEELS=$(WHEELS) bash benchmarks/gpu_check.sh $(or $(OUT),build/gpu-check/results)
+
+# All that gpu-check needs besides torch, torchvision and Triton, for the Python of that version.
+gpu-wheels:
+	$(PYTHON) -m pip download -q --only-binary :all: -d $(or $(WHEELS),build/wheels) \
+		$(if $(VERSION),--python-version $(VERSION)) hypothesis nanobind pytest scikit-build-core \
+		cmake ninja scikit-image $$(sed -n '/^dependencies/,/^]/p' pyproject.toml \
+		| grep -oE '[a-z]+>=[0-9.]+' | grep -v ^torch)
 
 .venv/tools:
 	$(PYTHON) -m venv .venv

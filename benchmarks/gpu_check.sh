@@ -6,10 +6,15 @@ out=$1
 python=${PYTHON:-python3}
 device=${DEVICE:-cuda}
 work=build/gpu-check
-export PYTHONSAFEPATH=1 PYTHONPATH=$PWD/$work/site${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONSAFEPATH=1 PYTHONPATH=$PWD/$work/site:$PWD/$work/tools${PYTHONPATH:+:$PYTHONPATH}
+export PATH=$PWD/$work/tools/bin:$PATH
 
-"$python" -m pip install -q --no-index --no-build-isolation --no-deps --upgrade \
-  --target $work/site -Cbuild-dir=$work/objects . || exit 1
+install() {
+  "$python" -m pip install -q --no-index --no-build-isolation --no-deps --target "$@"
+}
+rm -rf $work/site $work/tools
+[ -z "${WHEELS:-}" ] || install $work/tools "$WHEELS"/*.whl || exit 1
+install $work/site -Cbuild-dir=$work/objects . || exit 1
 "$python" -c "import sys, torch; sys.exit(0 if '$device' == 'cpu' or torch.cuda.is_available() \
   else 'error: torch finds no CUDA GPU')" || exit 1
 rm -rf $work/run
@@ -28,9 +33,9 @@ step() {
 report() { step "$1" "$1.json" segtool "${@:2}" --json --device "$device"; }
 
 step info info.json segtool info --json
-step tests tests.log pytest -q tests/ops -k cuda --hypothesis-profile brief
+step tests tests.log pytest -q tests/ops tests/training/test_feed.py -k "cuda or feed" --hypothesis-profile brief
 for dtype in float32 bfloat16; do
-  report "ops-$dtype" bench ops --dtype $dtype --compile ${OPS_SHAPE:---batch 16 --channels 64 --size 512x512}
+  report "ops-$dtype" bench ops --dtype $dtype --compile ${OPS_SHAPE:---batch 8 --channels 64 --size 512x512}
 done
 report train train sample_images --out $work/run --minutes 0.25 --timings
 report reconstruct reconstruct sample_images --model $work/run --out $work/run/pictures

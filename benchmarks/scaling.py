@@ -64,13 +64,13 @@ if __name__ == "__main__":
         picture = make_input(network, (1, 3, 512, 768), None, network.device)
         with trainer_of(network, picture) as leader:
             model = leader.model
-            with stepping(leader, model, model, StepTimer(model, False)) as step:
-                share = f"{serial_share(step):.0%}"
-                for threads in 2, 16, 64:
-                    calls = census(step, threads)
-                    counts = ([max(call[key], 1) for call in calls] for key in ("threads", "tasks"))
-                    cells = (f"{min(found)}, {median(found):.0f}" for found in counts)
-                    scratch = max(call["scratch_bytes"] for call in calls) / 1e6
-                    first = (preset, share) if threads == 2 else ("", "")
-                    print(row(*first, threads, *cells, f"{scratch:.1f}"), flush=True)
+            step = stepping(leader, model, model, StepTimer(model, False))
+            share = f"{serial_share(step):.0%}"
+            for threads in 2, 16, 64:
+                calls = census(step, threads)
+                counts = ([max(call[key], 1) for call in calls] for key in ("threads", "tasks"))
+                cells = (f"{min(found)}, {median(found):.0f}" for found in counts)
+                scratch = max(call["scratch_bytes"] for call in calls) / 1e6
+                first = (preset, share) if threads == 2 else ("", "")
+                print(row(*first, threads, *cells, f"{scratch:.1f}"), flush=True)
         torch.set_num_threads(2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from segtool.devices import choose_device
+from segtool.devices import choose_device, exact_float32
 from segtool.images.array import ArrayReader
 from segtool.images.mask_write import as_mask, mask_series
 from segtool.images.read import ImageFile
@@ -24,6 +24,7 @@ from segtool.training.validation import evaluating
 Place = str | os.PathLike[str]
 
 
+@exact_float32()
 def train(
     paths: Place | Sequence[Place],
     out: Place | None = None,
@@ -64,6 +65,7 @@ def train(
     return load(request.out)
 
 
+@exact_float32()
 def predict(
     model: Network | Place,
     image: ArrayLike,

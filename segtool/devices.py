@@ -1,6 +1,9 @@
 """Choosing a device, and what it can hold."""
 
 import platform
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,13 +12,14 @@ import torch
 from segtool.errors import SegtoolError
 from segtool.limits import usable_memory, usable_processors
 from segtool.ops.cpu.native import instruction_set, kernels
-from segtool.ops.registry import backend
+from segtool.ops.max_pool import max_pool2d
 
 CPU = torch.device("cpu")
+_OLDEST_CARD = 70  # Triton's.
 
 
 def choose_device(name: str | None = None, threads: int | None = None) -> torch.device:
-    """CUDA when present, unless `name` says otherwise. Fails now if its kernels are missing."""
+    """CUDA when present, unless `name` says otherwise. Fails now if its kernels do not run."""
     if threads is not None:
         torch.set_num_threads(threads)
     elif (allowed := usable_processors()) and allowed < torch.get_num_threads():
@@ -33,8 +37,32 @@ def choose_device(name: str | None = None, threads: int | None = None) -> torch.
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     kernels()
-    backend(device.type)
+    if device.type == "cuda":
+        _prepare_gpu(device)
     return device
+
+
+def _prepare_gpu(device: torch.device) -> None:
+    major, minor = torch.cuda.get_device_capability(device)
+    built = [int(n) for name in torch.cuda.get_arch_list() for n in re.findall(r"sm_(\d+)", name)]
+    if 10 * major + minor < (oldest := max(_OLDEST_CARD, min(built, default=0))):
+        raise SegtoolError(
+            f"the {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and "
+            f"this torch and Triton need {oldest / 10}: use --device cpu"
+        )
+    torch.backends.cudnn.allow_tf32 = False
+    max_pool2d(torch.empty(1, 1, 2, 2, device=device), 2)
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """cuDNN would round a convolution's inputs to TF32's 10 bits. That is coarser than a 12-bit
+    camera, and moves switches. Commands turn it off for good, and library calls within this."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def synchronize(device: torch.device) -> None:
@@ -42,9 +70,12 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
-def training_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on CUDA. The CPU's fused kernels are float32."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+def training_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on a card that has it: emulated, it is slower than float32. The CPU's fused kernels
+    are float32."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
 
 
 def memory_of(device: torch.device) -> int:

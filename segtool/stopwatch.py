@@ -14,6 +14,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from segtool.ops.pauses import paused_seconds
+
 FORWARD, BACKWARD = 0, 1
 OWN_OPS, REMAINDER = "(own ops)", "(between layers)"
 _BARE = int, float, str, type(None), ModuleType
@@ -30,13 +32,13 @@ class Clock:
             return time.perf_counter()
         event = torch.Event(self._device, enable_timing=True)
         event.record()
-        return event
+        return event, paused_seconds()
 
     def milliseconds(self, start: Any, end: Any) -> float:
         if self._device.type == "cpu":
             return 1000 * (end - start)
-        end.synchronize()
-        return start.elapsed_time(end)
+        end[0].synchronize()
+        return max(start[0].elapsed_time(end[0]) - 1000 * (end[1] - start[1]), 0.0)
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
 import json
 import os
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ def running_on(target):
             patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
             # The interpreter's time goes by the number of programs, so it gets larger blocks.
             patch.setattr("segtool.ops.cuda.launch._BLOCK_BYTES", 1 << 16)
+            import_module("segtool.ops.cuda.launch")._launch.cache_clear()
         native.kernels.cache_clear()
         yield "cuda" if target == "cuda" else "cpu"
     native.kernels.cache_clear()

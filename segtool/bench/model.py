@@ -95,8 +95,7 @@ def bench_training(
             variants[COMPILED] = (twin := ours.twin()), _compiled(twin, freezing=False)
         timers = {name: StepTimer(ours, enabled=True) for name in variants}
         runs: dict[str, Run] = {
-            name: stack.enter_context(stepping(leader, *variant, timers[name]))
-            for name, variant in variants.items()
+            name: stepping(leader, *variant, timers[name]) for name, variant in variants.items()
         }
         _compile_now(runs, warn)
         kept = {}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -12,15 +13,16 @@ from torch.nn import functional as F
 from segtool import ops
 from segtool.bench.subject import Shape
 from segtool.bench.timing import race
-from segtool.devices import require_memory
+from segtool.devices import memory_of, require_memory
 from segtool.errors import SegtoolError
-from segtool.ops import reference
+from segtool.ops.registry import BACKENDS
 
 # The headline size, then SegNet's first and third pools on a CamVid frame.
-SHAPES: dict[str, list[Shape]] = {
+_SHAPES: dict[str, list[Shape]] = {
     "cpu": [(8, 32, 128, 128), (1, 64, 360, 480), (2, 256, 90, 120)],
     "gpu": [(16, 64, 512, 512), (12, 64, 360, 480), (12, 256, 90, 120)],
 }
+_BYTES_PER_ELEMENT = 48
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
 
 
@@ -50,11 +52,18 @@ class _Case(NamedTuple):
     switches: ops.Switches | None = None
 
 
+def usual_shapes(device: torch.device) -> list[Shape]:
+    """With smaller batches where memory is short."""
+    room = memory_of(device) * 3 // 4 // _BYTES_PER_ELEMENT
+    shapes = _SHAPES["cpu" if device.type == "cpu" else "gpu"]
+    return [(max(min(n, room // (c * h * w)), 1), c, h, w) for n, c, h, w in shapes]
+
+
 def bench_ops(
     shape: Shape, dtype: torch.dtype, device: torch.device, seconds: float, compiled: bool
 ) -> Iterator[OpResult]:
     """`compiled` adds torch.compile to the pool and unpool round trip."""
-    require_memory(device, 12 * torch.Size(shape).numel() * 4, f"a tensor of {shape}")
+    require_memory(device, _BYTES_PER_ELEMENT * torch.Size(shape).numel(), f"a tensor of {shape}")
     if min(shape[2:]) < 2:
         raise SegtoolError("pooling 2x2 windows needs a size of at least 2x2")
     for layout, memory_format in LAYOUTS.items():
@@ -123,9 +132,10 @@ def _measure(
     if compiled:
         torch.compiler.reset()
         functions["compiled"] = torch.compile(case.stock, dynamic=False)
-    outputs = {name: functions[name](x) for name in ("ours", "torch")}
+    outputs = {"ours": case.ours(x)}
     seed = torch.randn_like(outputs["ours"])
-    _check(case, x, outputs, seed)
+    _check(case, x, outputs["ours"], seed)
+    outputs["torch"] = case.stock(x)
 
     def backward(out: Tensor) -> object:
         return torch.autograd.grad(out, x, seed, retain_graph=not together)
@@ -161,15 +171,13 @@ def _measure(
         )
 
 
-def _check(case: _Case, x: Tensor, outputs: dict[str, Tensor], seed: Tensor) -> None:
-    grads = {
-        k: torch.autograd.grad(out, x, seed, retain_graph=True)[0] for k, out in outputs.items()
-    }
-    if case.switches and case.switches.geometry.overlapping and x.shape == case.switches.shape:
-        # Torch gives an overwritten value a gradient too, so here the reference is the judge.
-        reference.gather(case.switches.geometry, seed, grads["torch"], case.switches.packed, True)
-    for what, results in ("result", outputs), ("gradient", grads):
-        # Torch rounds a half type after each addition.
-        allowed = 2 * torch.finfo(x.dtype).eps * results["torch"].detach().abs().max()
-        if not (results["ours"] - results["torch"]).abs().max() <= allowed:
+def _check(case: _Case, x: Tensor, out: Tensor, seed: Tensor) -> None:
+    """The reference is the judge. Torch gives an overwritten value a gradient too, and on CUDA its
+    gradient of a padded channels_last average is wrong."""
+    grad = torch.autograd.grad(out, x, seed, retain_graph=True)[0]
+    with patch.dict(BACKENDS, {x.device.type: "reference"}):
+        right = case.ours(x)
+        right_grad = torch.autograd.grad(right, x, seed)[0]
+    for what, ours, wanted in ("result", out, right.detach()), ("gradient", grad, right_grad):
+        if not (ours - wanted).abs().max() <= 2 * torch.finfo(x.dtype).eps * wanted.abs().max():
             raise SegtoolError(f"{case.name}: the {what} is wrong, so it was not timed")

@@ -1,19 +1,20 @@
 """Steps of `train` itself, with their data and optimiser, on a picture that stands for a folder."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from torch import Tensor
 
-from segtool.data import batches
 from segtool.images.picture import Picture, as_values
 from segtool.images.write import write_picture
 from segtool.model.network import Network
 from segtool.tasks import task_of
+from segtool.training.feed import feed
 from segtool.training.loop import Trainer
 from segtool.training.optimizer import EARLY_STEPS
 from segtool.training.request import Request
@@ -33,6 +34,9 @@ def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> It
     if guide == "masks":
         ranks = pixels.mean(2).argsort(None).argsort().reshape(*pixels.shape[:2], 1)
         wanted = (ranks * max(outputs, 2) // ranks.size).astype(np.uint8)
+    if model.device.type == "cpu":  # A GPU gets its own sizes, as it would in `train`.
+        train = model.config.train
+        overrides = f"train.crop={train.crop}", f"train.batch={train.batch}", *overrides
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         write_picture(folder / "pictures" / "a.tif", Picture(pixels))
@@ -53,10 +57,9 @@ def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> It
         yield trainer
 
 
-@contextmanager
 def stepping(
     leader: Trainer, model: Network, forward: Callable[..., Tensor], timer: StepTimer
-) -> Iterator[Callable[[], None]]:
+) -> Callable[[], None]:
     """Takes steps with `model` on the leader's crops, from where the optimiser has settled down.
 
     The learning rate is zero, so that the weights stay. Crops are always of the full size, so that
@@ -65,10 +68,7 @@ def stepping(
     run = leader.run.model_copy(update={"step": EARLY_STEPS})
     trainer = Trainer(run, leader.folder, model.train(), leader.cache, [], leader.team)
     trainer.shared_model = forward
-
-    def sampler(examples: list, step: int, rng: np.random.Generator) -> batches.Sample:
-        return leader.task.draw(examples, 0, rng)
-
-    places = range(run.config.train.batch)
-    with closing(batches.stream(leader.cache, sampler, 0, 1, places, model.device)) as feed:
-        yield partial(trainer.step, feed, timer, 0.0)
+    side = leader.task.side
+    steps = (step for step in count(1) if side(step) == side(0))
+    coming = feed(leader.task, leader.cache, 0, steps, range(run.config.train.batch), model.device)
+    return partial(trainer.step, coming, timer, 0.0)

@@ -1,20 +1,16 @@
 """Batches of random crops. Each depends only on the seed, its step and its place in the batch."""
 
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.data.cache import Cache, CacheState
 from segtool.data.example import Example
 
-_PREFETCHED = 3
 _SMALLEST_SIDE = 3
-_PADDING = 0.5, 0.5, 0, 0
+PADDING = 0.5, 0.5, 0, 0
 
 
 class Sample(NamedTuple):
@@ -37,8 +33,12 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cpu":
             return self
-        pinned = (t if t is None or device.type != "cuda" else t.pin_memory() for t in self)
-        return Batch._make(t if t is None else t.to(device, non_blocking=True) for t in pinned)
+        return Batch._make(t if t is None else sent(t, device) for t in self)
+
+
+def sent(x: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for a GPU."""
+    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x.to(device)
 
 
 Sampler = Callable[[list[Example], int, np.random.Generator], Sample]
@@ -52,28 +52,6 @@ def draw(examples: list[Example], sampler: Sampler, key: tuple[int, ...], places
     )
 
 
-def stream(
-    cache: Cache, sampler: Sampler, seed: int, first_step: int, places: range, device: torch.device
-) -> Generator[tuple[Batch, CacheState], None, None]:
-    """Each step's batch, and the cache's state after it. Off the CPU, a thread works ahead."""
-
-    def make(step: int) -> tuple[Batch, CacheState]:
-        cache.advance()
-        return draw(cache.examples, sampler, (seed, step), places), cache.state
-
-    step = first_step
-    while device.type == "cpu":
-        yield make(step)
-        step += 1
-    with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(make, step + i) for i in range(_PREFETCHED))
-        while True:
-            batch, state = coming.popleft().result()
-            coming.append(thread.submit(make, step + _PREFETCHED))
-            yield batch.to(device), state
-            step += 1
-
-
 def stack(samples: list[Sample]) -> Batch:
     """Smaller samples are padded with grey. With no target, the input is its own."""
     sizes = [sample.input.shape[:2] for sample in samples]
@@ -81,7 +59,7 @@ def stack(samples: list[Sample]) -> Batch:
     if any(s.weight is not None or s.input.shape[:2] != size for s in samples):
         samples = [sample._replace(weight=_weight(sample)) for sample in samples]
     tensors: list[Tensor | None] = []
-    for arrays, padding in zip(zip(*samples, strict=True), _PADDING, strict=True):
+    for arrays, padding in zip(zip(*samples, strict=True), PADDING, strict=True):
         if arrays[0] is None:
             tensors.append(None)
             continue

@@ -21,8 +21,8 @@ WHOLE_BYTES, ROLLING_BYTES = 450_000_000, 300_000_000
 _FIRST_PIXELS, _FIRST_PICTURES = 150_000_000, 256
 _KEPT_PIXELS, _PIECE_SIDE = 1 << 20, 256  # Of a large picture, as scattered square pieces.
 # The network's multiplications that earn the decoding of one pixel: about a tenth of a CPU's time.
-_PRICE = {"cpu": 3500.0}
-_GPU_PRICE = 35000.0
+# A GPU's steps are larger, and leave the cores free to decode.
+_PRICE = 3500.0
 _PIXELS_PER_FILE = 50_000  # What opening a file costs.
 
 
@@ -47,7 +47,6 @@ class Cache:
         config: Config,
         seed: int,
         state: CacheState,
-        device: torch.device,
         repeatable: bool,
     ) -> None:
         """Unless it must be `repeatable`, the cache never waits for a decoder."""
@@ -67,7 +66,7 @@ class Cache:
             self.examples = dataset.required(dataset.load_all(prepare))
             return
         work = config.train.batch * config.train.crop**2 * config.model.multiplies_per_pixel
-        self._income = work / _PRICE.get(device.type, _GPU_PRICE)
+        self._income = work / _PRICE
         each = max(dataset.pixels // len(dataset.sources), 1)
         fitting = self._capacity // (min(each, _KEPT_PIXELS) * dataset.nbytes // dataset.pixels)
         end = state.end or max(2, min(_FIRST_PICTURES, _FIRST_PIXELS // each, fitting))

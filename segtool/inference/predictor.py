@@ -1,7 +1,6 @@
 """A trained model at work on whole files, with its task's scaling and its tiles."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network
+from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
 _DRIFT, _CORRECTIONS = 0.004, 3  # Of a channel's mean. Clipping and rounding resist a correction.
@@ -59,10 +59,10 @@ class Predictor:
         number = 0
         for series, conversion in zip(file.series, self.conversions(file), strict=True):
             for _ in range(series.planes):
-                picture, start = file.read(number), time.perf_counter()
+                picture, start = file.read(number), working_seconds()
                 added = noise(picture.pixels.shape) if noise else None
                 result = self._predict(picture, conversion, series, added)
-                yield Prediction(picture, result, conversion, 1000 * (time.perf_counter() - start))
+                yield Prediction(picture, result, conversion, 1000 * (working_seconds() - start))
                 number += 1
 
     def tiles(self, size: tuple[int, int]) -> Iterator[Tile]:

@@ -1,6 +1,5 @@
 """A segmenter at work on whole planes."""
 
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from segtool.images.read import ImageFile
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network, shrunk
 from segtool.ops import upsample_bilinear2d
+from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
 _STRIP_VALUES = 1 << 22
@@ -40,9 +40,9 @@ class Segmenter:
     def planes(self, file: ImageFile, probabilities: bool = False) -> Iterator[Segmentation]:
         for number in range(len(file)):
             conversion = self._task.conversion(file, file.series_of(number))
-            picture, start = file.read(number), time.perf_counter()
+            picture, start = file.read(number), working_seconds()
             found = self._segment(picture, conversion, probabilities)
-            yield Segmentation(picture, *found, 1000 * (time.perf_counter() - start))
+            yield Segmentation(picture, *found, 1000 * (working_seconds() - start))
 
     @torch.inference_mode()
     def _segment(

@@ -111,9 +111,21 @@ class PictureTask:
         return largest - step % min(self.config.model.grid, largest // 2)
 
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
-        crop = examples[int(rng.random() * len(examples))].random_crop(self.side(step), rng)
+        return self.cropped(examples, self.side(step), rng)
+
+    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
+        return self.cropped(examples, 2 * self.config.train.crop, rng)
+
+    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
+        return batch
+
+    def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
+        return self.sample(self.turned_crop(examples, side, rng), rng)
+
+    def turned_crop(self, examples: list[Example], side: int, rng: np.random.Generator) -> Example:
+        crop = examples[int(rng.random() * len(examples))].random_crop(side, rng)
         turn = int(rng.random() * 8) if self.turns else 0
-        return self.sample(crop.map(lambda array: turned(array, turn)), rng)
+        return crop.map(lambda array: turned(array, turn))
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         return self.packed(*self.values(example, rng))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from segtool.config.sections import Config
@@ -91,8 +92,17 @@ class Task(Protocol):
         `teacher` is the model as the stage began, and takes and gives tensors on the CPU.
         """
 
+    def side(self, step: int) -> int:
+        """Of that step's crops."""
+
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         """A random crop to train on. All those of a step have one size."""
+
+    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
+        """What a GPU cuts crops from: up to twice their side. Its `extra` is one pixel."""
+
+    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """Crops of pieces, with whatever is left to do on their device."""
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         """The whole of an example, as the network meets it."""

@@ -17,9 +17,9 @@ class Reconstruct(PictureTask):
     faithful = True
     dimmest = 1 / 8  # Its error is a share of the range, so a dim frame would drown in it.
 
-    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
+    def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
         """Of the synthetic crops, half are recoloured and half are from charts."""
-        sample, chance = super().draw(examples, step, rng), rng.random()
+        sample, chance = super().cropped(examples, side, rng), rng.random()
         if chance >= self.config.train.synthetic:
             return sample
         height, width, channels = sample.input.shape

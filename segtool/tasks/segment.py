@@ -138,6 +138,16 @@ class Segment:
     def study(self, *_: Any) -> None:
         """Its samples come straight from the examples."""
 
+    def side(self, step: int) -> int:
+        return self.config.train.crop
+
+    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
+        """No larger than a crop, as a part of it could miss the labels."""
+        return self.draw(examples, 0, rng)
+
+    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
+        return batch
+
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         return labelled_crops.draw(examples, self.config, rng)
 

@@ -114,8 +114,8 @@ class SelfDenoise(Denoiser):
             self._scenes.append(self._scene(x, shown, noise, shrink, rng))
             pixels -= max(x.shape[0] * x.shape[1], _FIELD**2)
 
-    def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
-        scene, side = self._scenes[int(rng.random() * len(self._scenes))], self.side(step)
+    def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
+        scene = self._scenes[int(rng.random() * len(self._scenes))]
         top, left = (int(rng.random() * (max(n - side, 0) + 1)) for n in scene.layers.shape[:2])
         layers = turned(scene.layers[top : top + side, left : left + side], int(rng.random() * 8))
         clean, noisy, weight = _noisy_copy(scene._replace(layers=layers), rng)

@@ -2,9 +2,8 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -13,14 +12,16 @@ import torch
 from torch import Tensor
 
 from segtool.data import batches
-from segtool.data.cache import Cache, CacheState
+from segtool.data.cache import Cache
 from segtool.devices import training_precision
 from segtool.errors import SegtoolError
 from segtool.model.network import Network
+from segtool.ops.pauses import working_seconds
 from segtool.storage.model_file import MODEL_FILE, load, save
 from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
 from segtool.tasks import task_of
 from segtool.tasks.protocol import Metric, Model
+from segtool.training.feed import feed
 from segtool.training.optimizer import Optimizer
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
@@ -108,48 +109,45 @@ class Trainer:
     ) -> None:
         run, team = self.run, self.team
         places = team.places(run.config.train.batch)
-        feed = batches.stream(
-            self.cache, self.task.draw, run.seed, run.step + 1, places, self.model.device
+        coming = feed(
+            self.task, self.cache, run.seed, count(run.step + 1), places, self.model.device
         )
         self.study()
         self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
-        origin = time.monotonic() - run.seconds
+        origin = working_seconds() - run.seconds
         reported, saved, stop = -math.inf, run.seconds, False
-        with closing(feed):
-            while run.progress < 1 and not stop:
-                before = run.progress
-                with timer.layers():
-                    self.step(feed, timer, run.config.train.learning_rate * _rate(run))
+        while run.progress < 1 and not stop:
+            before = run.progress
+            with timer.layers():
+                self.step(coming, timer, run.config.train.learning_rate * _rate(run))
 
-                now = time.monotonic() - origin if team.leads else 0
-                run.seconds, stopped = team.largest(now, stopping())
-                stop = bool(stopped)
-                if before < self.task.steady_from <= run.progress:
-                    self._settle()
-                    self.model.eval()
-                staged = int(run.progress * _RECORDS) > int(before * _RECORDS)
-                scoring = staged and self._record()
-                if staged and self.teacher:
-                    self._settle()
-                    self.teacher.load_state_dict(self.model.state_dict())
-                    if run.progress < 1 and not stop:
-                        self.study()
-                if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
-                    with team.together():
-                        self._save(scoring)
-                    timer.collect()
-                    saved = run.seconds
-                if run.seconds - reported >= _REPORT_SECONDS or run.progress >= 1:
-                    rate = (run.step - first_step) / (run.seconds - first_second)
-                    report(self._progress(rate))
-                    reported = run.seconds
+            now = working_seconds() - origin if team.leads else 0
+            run.seconds, stopped = team.largest(now, stopping())
+            stop = bool(stopped)
+            if before < self.task.steady_from <= run.progress:
+                self._settle()
+                self.model.eval()
+            staged = int(run.progress * _RECORDS) > int(before * _RECORDS)
+            scoring = staged and self._record()
+            if staged and self.teacher:
+                self._settle()
+                self.teacher.load_state_dict(self.model.state_dict())
+                if run.progress < 1 and not stop:
+                    self.study()
+            if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
+                with team.together():
+                    self._save(scoring)
+                timer.collect()
+                saved = run.seconds
+            if run.seconds - reported >= _REPORT_SECONDS or run.progress >= 1:
+                rate = (run.step - first_step) / (run.seconds - first_second)
+                report(self._progress(rate))
+                reported = run.seconds
 
-    def step(
-        self, feed: Iterator[tuple[batches.Batch, CacheState]], timer: StepTimer, rate: float
-    ) -> None:
+    def step(self, coming: Iterator[batches.Batch], timer: StepTimer, rate: float) -> None:
         with timer.phase("data"):
-            batch, self.run.cache = next(feed)
+            batch, self.run.cache = next(coming), self.cache.state
         self.backpropagate(batch, timer)
         with timer.phase("optimiser"):
             self.optimizer.step(self.run.step + 1, rate)
@@ -162,8 +160,8 @@ class Trainer:
         """
         run = self.run
         with timer.phase("forward"), training_precision(self.model.device):
-            total, count, objective, tally = self.task.loss(self.shared_model, batch)
-            joint_total, joint_count = self.team.mean(torch.stack([total.detach(), count]))
+            total, terms, objective, tally = self.task.loss(self.shared_model, batch)
+            joint_total, joint_count = self.team.mean(torch.stack([total.detach(), terms]))
             loss = joint_total / joint_count.clamp(min=1)
             self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
             if tally is not None:

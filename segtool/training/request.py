@@ -6,7 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from segtool.config.file import Tables, merged, parse_config, read_overrides, read_tables
+import torch
+
+from segtool.config.file import (
+    Tables,
+    merged,
+    parse_config,
+    preset_names,
+    read_overrides,
+    read_tables,
+)
 from segtool.config.sections import Config
 from segtool.data.find import find_named
 from segtool.errors import SegtoolError, UsageError
@@ -15,6 +24,7 @@ from segtool.storage.model_file import load
 from segtool.storage.run_folder import Run
 from segtool.tasks import suited, task_of, usual_preset
 from segtool.tasks.protocol import Guide
+from segtool.training.feed import sized_for
 
 DEFAULT_MINUTES = 5.0
 # What one changes after running out of memory or diverging. No tensor's shape depends on them.
@@ -72,9 +82,11 @@ class Request:
     def guides(self) -> Path | None:
         return self.targets or self.masks
 
-    def new_run(self, config: Config) -> Run:
+    def new_run(self, config: Config, device: torch.device) -> Run:
+        inherited = self.init is not None and not self.config
+        chosen = {*merged(self._tables(), self._changes()).get("train", {})}
         return Run(
-            config=config,
+            config=sized_for(device, config, chosen, inherited),
             seed=self.seed or 0,
             steps=self.steps,
             minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
@@ -87,7 +99,7 @@ class Request:
         if self.seed not in (None, run.seed):
             raise SegtoolError(f"{self.out} was started with --seed {run.seed}: resume with that")
         stored, changes = run.config.model_dump(), self._changes()
-        tables = read_tables(self.config) if self.config else {}
+        tables = self._tables()
         task, network = task_of(run.config), {} if run.fine_tuning else tables.get("model", {})
         tables["model"] = {key: value for key, value in network.items() if key not in task.adapts}
         asked = parse_config(merged(merged(stored, tables), changes), self.config or "--set")
@@ -119,6 +131,13 @@ class Request:
     @property
     def _guide(self) -> Guide:
         return "masks" if self.masks else "targets" if self.targets else None
+
+    def _tables(self) -> Tables:
+        """Of the config that was named, less a preset's sizes, which a device may change."""
+        tables = read_tables(self.config) if self.config else {}
+        for key in ("crop", "batch") if self.config in preset_names() else ():
+            tables.get("train", {}).pop(key, None)
+        return tables
 
     def _changes(self) -> Tables:
         masks = {"ignore": self.ignore, "names": list(self.names) or None}

@@ -105,14 +105,14 @@ def prepare(
         targets, seed = (stored.targets, stored.seed) if stored else (request.guides, request.seed)
         dataset = Dataset(request.paths, targets, seed or 0, warn, task.guide == "masks")
         task.narrow(dataset)
-        run = stored or request.new_run(task.fitted(dataset))
+        run = stored or request.new_run(task.fitted(dataset), device)
         config, crop, task = run.config, run.config.train.crop, task_of(run.config)
         needed = config.model.memory(config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
         spares = task.spares if task.metric.ranks else None
         held = dataset.hold_out(config.train.validation, task.example, spares)
         repeatable = run.steps is not None
-        cache = Cache(dataset, task.example, config, run.seed, run.cache, device, repeatable)
+        cache = Cache(dataset, task.example, config, run.seed, run.cache, repeatable)
         stack.enter_context(closing(cache))
 
     with torch.random.fork_rng(devices=[]):

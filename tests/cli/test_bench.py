@@ -4,10 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from pictures import SAMPLES
 from PIL import Image
+from torch.nn import functional as F
 
-from segtool import ops
+from segtool.bench import ops
+from segtool.ops import cpu
 
 QUICK = "--size", "24x16", "--batch", "2", "--seconds", "0.01"
 
@@ -100,9 +103,16 @@ def test_ops_are_checked_before_they_are_timed(segtool, monkeypatch):
     rows = segtool("bench", "ops", *QUICK, "--channels", "4", "--json").json["ops"]
     assert len({(row["op"], row["direction"], row["layout"]) for row in rows}) == 30
     assert "of floor" in segtool("bench", "ops", *QUICK, "--dtype", "bfloat16").out
-    right = ops.upsample_nearest2d
-    monkeypatch.setattr(ops, "upsample_nearest2d", lambda x, scale: right(x, scale).flip(2))
+    stock = F.avg_pool2d
+    monkeypatch.setattr(F, "avg_pool2d", lambda x, *window: -stock(x, *window))
+    assert segtool("bench", "ops", *QUICK).code == 0
+    monkeypatch.setattr(cpu, "upsample", lambda g, small, big: big.zero_())
     assert segtool("bench", "ops", *QUICK, "--json").fails_with("upsample x2: the result is wrong")
+
+
+def test_the_usual_shapes_of_ops_fit_a_small_card(monkeypatch):
+    monkeypatch.setattr(ops, "memory_of", lambda device: 12_000_000_000)
+    assert [shape[0] for shape in ops.usual_shapes(torch.device("cuda"))] == [11, 12, 12]
 
 
 def test_model_beside_its_twins(segtool):

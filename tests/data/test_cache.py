@@ -1,13 +1,10 @@
 import pytest
-import torch
 from pictures import TINY, photo_folder
 
 from segtool.config.file import load_config
-from segtool.data import batches, cache
+from segtool.data import cache
 from segtool.data.dataset import Dataset
 from segtool.tasks import task_of
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -21,9 +18,7 @@ def rolling(tmp_path, monkeypatch):
     ):
         monkeypatch.setattr(cache, name, value)
     dataset = Dataset([photo_folder(tmp_path, 30)], None, 0, pytest.fail)
-    return lambda task: cache.Cache(
-        dataset, task.example, task.config, 0, cache.CacheState(), CPU, True
-    )
+    return lambda task: cache.Cache(dataset, task.example, task.config, 0, cache.CacheState(), True)
 
 
 def test_a_large_folder_passes_through_a_bounded_cache(rolling):
@@ -36,21 +31,8 @@ def test_a_large_folder_passes_through_a_bounded_cache(rolling):
     assert len(seen) == 30
 
 
-def test_prefetching_gives_the_same_batches_and_states(rolling, monkeypatch):
-    monkeypatch.setattr(batches.Batch, "to", lambda batch, device: batch)
-    task = task_of(load_config("denoise", ["train.crop=16", "train.batch=2"]))
-    plain, ahead = (
-        batches.stream(rolling(task), task.draw, 0, 5, range(2), device)
-        for device in (CPU, torch.device("cuda"))
-    )
-    for _ in range(8):
-        (ours, state), (theirs, their_state) = next(plain), next(ahead)
-        assert torch.equal(ours.input, theirs.input) and state == their_state
-    assert state.first > 0, "the cache must have moved on for this to show anything"
-
-
 def test_little_memory_makes_a_small_folder_roll(photos, monkeypatch):
     monkeypatch.setattr(cache, "usable_memory", lambda: 70_000)
     task, dataset = task_of(load_config("default")), Dataset([photos], None, 0, pytest.fail)
-    pictures = cache.Cache(dataset, task.example, task.config, 0, cache.CacheState(), CPU, True)
+    pictures = cache.Cache(dataset, task.example, task.config, 0, cache.CacheState(), True)
     assert pictures.streaming and len(pictures.examples) == 2

@@ -7,19 +7,18 @@ record per kernel, with the width of its widest global load and store.
 import json
 import re
 import sys
+from pathlib import Path
 
+import pytest
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from stub_driver import install
+from triton import knobs
+from triton.runtime.cache import _base32
 
+from segtool.errors import SegtoolError
 from segtool.ops import cuda
 from segtool.ops.arguments import Finish
 from segtool.ops.geometry import Geometry, halving, new_image, pooling
-
-TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
-BACKEND = make_backend(TARGET)
 
 
 def widths(ptx, instruction):
@@ -28,16 +27,13 @@ def widths(ptx, instruction):
     return [int(lanes or 1) * int(bits) // 8 for lanes, bits in found]
 
 
-def compile_instead(kernel, *args, grid, warmup, **kwargs):
-    bind = create_function_from_signature(kernel.signature, kernel.params, BACKEND)
-    options, signature, constants, attributes = kernel._pack_args(
-        BACKEND, kwargs, *bind(*args, **kwargs)
-    )
-    source = ASTSource(kernel, signature, constants, attributes)
-    ptx = triton.compile(source, target=TARGET, options=options.__dict__).asm["ptx"]
-    plan = kwargs["P"]
+def launcher(source, metadata):
+    """Records a kernel when it is compiled, and checks what each launch hands it."""
+    [ptx] = Path(knobs.cache.dir).glob(f"{_base32(metadata.hash)}/*.ptx")
+    ptx, names = ptx.read_text(), source.fn.arg_names
+    plan = source.constants[names.index("P"),]
     record = {
-        "kernel": kernel.__name__,
+        "kernel": source.name,
         "case": CASE,
         "wide": plan.wide,
         "loads": widths(ptx, "ld"),
@@ -45,6 +41,16 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
     }
     print(json.dumps(record))
+
+    def start(*arguments):
+        given = dict(zip(names, arguments[9:], strict=True))
+        assert given["P"] == plan
+        for i, size in enumerate(given["size"]):
+            place = names.index("size"), i
+            assert place not in source.constants
+            assert size % 16 == 0 or not source.attrs.get(place)
+
+    return start
 
 
 def tensors(g: Geometry, batch, channels, dtype):
@@ -75,7 +81,7 @@ def launch_batch_norm(dtype):
         cuda.batch_norm_backward(big, stats, out, packed, True, big, stats[:2])
 
 
-JITFunction.run = compile_instead
+install(int(sys.argv[1]), launcher)
 for channels_last in 0, 1:
     CASE = "tuned"
     for dtype in torch.float32, torch.bfloat16:
@@ -90,3 +96,11 @@ CASE = "one pixel"  # Triton turns an argument that is 1 into a constant.
 launch_pooling(halving(1, 1, 0), 1, 1, torch.float32)
 CASE = "norm"
 launch_batch_norm(torch.bfloat16)
+CASE = "pictures"
+for size in (512, 768), (481, 321), (1, 1), (16, 1), (3000, 4000), (33, 16):
+    big, small, switches = tensors(g := halving(*size), 1, 48, torch.float32)
+    cuda.max_pool(g, big, small, switches)
+
+install(int(sys.argv[1]), lambda *_: Path("/no/cc").read_bytes())
+with pytest.raises(SegtoolError, match="needs a C compiler"):
+    cuda.max_pool(g, *tensors(g, 1, 40, torch.float32))

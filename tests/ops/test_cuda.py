@@ -15,15 +15,16 @@ from segtool.data.batches import Batch
 from segtool.tasks import task_of
 from segtool.training.optimizer import Optimizer
 
-pytest.importorskip("triton")
+launch = pytest.importorskip("segtool.ops.cuda.launch")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+UNWANTED = "TRITON_INTERPRET", "PYTHONSAFEPATH"
 SHRINKING = {"_max_pool", "_gather", "_avg_pool", "_upsample_backward"}
 GROWING = {"_scatter", "_avg_pool_backward", "_upsample"}
 NORM = {"_moments", "_finish", "_gradient_sums", "_input_gradient"}
 
 
 def test_every_kernel_compiles_and_moves_the_big_tensor_16_bytes_at_a_time():
-    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    environment = {k: v for k, v in os.environ.items() if k not in UNWANTED}
     script = Path(__file__).with_name("compile_kernels.py")
     compilers = [
         subprocess.Popen([sys.executable, script, sm], env=environment, stdout=subprocess.PIPE)
@@ -33,6 +34,7 @@ def test_every_kernel_compiles_and_moves_the_big_tensor_16_bytes_at_a_time():
         records = [json.loads(line) for line in compiler.communicate()[0].splitlines()]
         assert compiler.returncode == 0
         assert {record["kernel"] for record in records} == SHRINKING | GROWING | NORM
+        assert sum(record["case"] == "pictures" for record in records) == 1
         for record in records:
             assert not record["atomics"]
             assert record["wide"] == (record["case"] == "huge")
@@ -57,7 +59,9 @@ def test_64_bit_offsets_under_the_interpreter(device, layout, monkeypatch):
 
     expected = chain()
     monkeypatch.setattr("segtool.ops.cuda.launch._NARROW_OFFSETS", 0)
+    launch._launch.cache_clear()
     assert torch.equal(chain(), expected)
+    launch._launch.cache_clear()
 
 
 @needs_gpu

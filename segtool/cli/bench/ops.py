@@ -33,16 +33,15 @@ def ops(
 
     import torch
 
-    from segtool.bench.ops import SHAPES, bench_ops
+    from segtool.bench.ops import bench_ops, usual_shapes
     from segtool.cli import output
     from segtool.devices import choose_device, hardware
 
     where = choose_device(device, threads)
-    shapes = SHAPES["cpu" if where.type == "cpu" else "gpu"]
     if not json:
         output.line(output.machine(hardware(where)), "dim")
     results = []
-    for shape in [(batch, channels, *chosen)] if chosen else shapes:
+    for shape in [(batch, channels, *chosen)] if chosen else usual_shapes(where):
         work = bench_ops(shape, getattr(torch, dtype), where, seconds, compiled)
         for _, group in groupby(work, lambda result: result.layout):
             rows = list(group)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from segtool.ops.arguments import Finish
 from segtool.ops.cuda.launch import Launch, over_windows
-from segtool.ops.cuda.max_pool import best_of_four
+from segtool.ops.cuda.max_pooling import best_of_four
 from segtool.ops.cuda.switches import load_own_pairs, store_switches
 from segtool.ops.cuda.windows import (
     load_big,

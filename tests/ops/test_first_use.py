@@ -1,0 +1,61 @@
+"""The check that each CUDA kernel meets before it is trusted, here on Triton's interpreter."""
+
+import pytest
+import torch
+
+from segtool import ops
+from segtool.errors import SegtoolError
+from segtool.ops import pauses, reference
+from segtool.ops.geometry import halving
+
+first_use = pytest.importorskip("segtool.ops.cuda.first_use")
+TARGET = "cuda" if torch.cuda.is_available() else "interpreter"
+
+
+@pytest.fixture(autouse=True)
+def checked_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(first_use, "CHECKED_DEVICES", {"cpu", "cuda"})
+
+
+@pytest.mark.parametrize("device", [TARGET], indirect=True)
+@pytest.mark.parametrize(
+    ("dtype", "layout"),
+    [(torch.float32, torch.contiguous_format), (torch.bfloat16, torch.channels_last)],
+)
+def test_every_right_kernel_passes(device, dtype, layout, monkeypatch):
+    compare, met = first_use._compare, set()
+    monkeypatch.setattr(first_use, "_compare", lambda f, *a: (met.add(f.__name__), compare(f, *a)))
+    x = torch.randn(1, 11, 37, 43, dtype=dtype, device=device).to(memory_format=layout)
+    state, norm = torch.get_rng_state(), torch.nn.BatchNorm2d(11, device=device)
+    y = ops.max_unpool2d(*ops.max_pool2d(x.requires_grad_(), 3, 2, 1))
+    y = ops.upsample_nearest2d(ops.avg_pool2d(y, 3, 2, 1), 2)
+    y = ops.batch_norm_relu_pool2d(ops.batch_norm2d(y, norm), norm)[0]
+    ops.relu_pool2d(y)[0].sum().backward()
+    assert len(met) == 10 and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_wrong_kernel_is_stopped_every_time_and_never_sees_real_data():
+    sizes = []
+
+    def avg_pool(g, big, small, count_padding):
+        sizes.append(big.shape[2:])
+        reference.avg_pool(g, big, small, not count_padding)
+
+    launch, g = first_use.pooling(avg_pool, shrinks=True), halving(99, 99)._replace(ph=1, pw=1)
+    x, before = torch.ones(1, 4, 99, 99), pauses.paused_seconds()
+    for _ in range(2):
+        with pytest.raises(SegtoolError, match="avg_pool kernel gives a wrong result on cpu"):
+            launch(g, x, g.new_small(x), True)
+    assert sizes == [(5, 5)] * 2 and pauses.paused_seconds() > before
+
+
+def test_a_pause_within_a_pause_counts_once(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(pauses.time, "perf_counter", lambda: now[0])
+    start = pauses.working_seconds()
+    with pauses.pause():
+        now[0] += 1
+        with pauses.pause():
+            now[0] += 2
+    now[0] += 4
+    assert pauses.working_seconds() - start == pytest.approx(4)
