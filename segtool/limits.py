@@ -1,10 +1,13 @@
 """The memory and processors that this process may use, which a container can make few."""
 
 import math
+import mmap
 import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+
+import psutil
 
 _GROUPS, _MEMBERSHIP, _USAGE = (
     Path("/sys/fs/cgroup"),
@@ -16,12 +19,11 @@ _GROUPS, _MEMBERSHIP, _USAGE = (
 @cache
 def usable_memory() -> int:
     """In bytes, beside what Python and torch had taken when first asked."""
-    page = os.sysconf("SC_PAGE_SIZE")
-    limits = [os.sysconf("SC_PHYS_PAGES") * page]
+    limits = [psutil.virtual_memory().total]
     for group in _groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     _, resident, shared, *_ = _numbers(_USAGE) or (0, 0, 0)
-    return max(min(limits) - (resident - shared) * page, 0)
+    return max(min(limits) - (resident - shared) * mmap.PAGESIZE, 0)
 
 
 def usable_processors() -> int | None:
@@ -36,7 +38,7 @@ def usable_processors() -> int | None:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """This process's control group and those above it, in either version of them."""
+    """This process's control group and those above it, in either version. Only Linux has any."""
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

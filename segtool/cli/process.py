@@ -22,6 +22,7 @@ def prepare_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+    atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)  # Or leaving takes half a second, to collect all of torch.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):

@@ -16,7 +16,7 @@ except ImportError as error:
     raise SegtoolError("export needs the onnx extra, segtool[onnx]: pip install onnx") from error
 
 OPSET, _IR_VERSION = 19, 9
-_BEYOND = (1 << 31) - 1
+_FEW_OUTPUTS = 16
 
 
 def to_onnx(model: Network) -> bytes:
@@ -79,18 +79,21 @@ def _linear_lane(graph: "_Graph", twin: Any, x: str) -> str:
 
 
 def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
-    bridges: dict[int, tuple[str, str, str]] = {}
+    bridges: dict[int, tuple[str, list[str], str]] = {}
     unpooled = {spec.level for spec in twin.shape.blocks if spec.unpool == "max"}
     for block in twin.blocks():
         spec, source = block.spec, x
         if spec.unpool:
             shape, switches, skip = bridges[spec.level]
-        if spec.unpool == "max":
-            x = _unpool(graph, x, switches, shape)
-        elif spec.unpool == "average":
-            x = _enlarged(graph, x, 2, "nearest")
-        weights = map(graph.constant, block.conv.state_dict().values())
-        x = graph.add("Conv", x, *weights, pads=[spec.kernel // 2] * 4)
+        weights = [value.numpy() for value in block.conv.state_dict().values()]
+        if spec.unpool == "max" and spec.outputs <= _FEW_OUTPUTS and spec.inputs > spec.outputs:
+            x = _unpool_and_convolve(graph, x, switches, shape, *weights)
+        else:
+            if spec.unpool == "max":
+                x = _unpool(graph, x, switches, shape)
+            elif spec.unpool == "average":
+                x = _enlarged(graph, x, 2, "nearest")
+            x = graph.add("Conv", x, *map(graph.constant, weights), pads=[spec.kernel // 2] * 4)
         if spec.unpool == "bilinear":
             x = _enlarged(graph, x, 2, "linear")
         if spec.unpool in ("average", "bilinear"):
@@ -108,7 +111,7 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
         if spec.pool:
             big, shape = x, graph.add("Shape", x)
             x = _pooled(graph, "MaxPool" if spec.pool == "max" else "AveragePool", big, 2)
-            switches = _switches(graph, big, x) if spec.level in unpooled else ""
+            switches = _switches(graph, big, x) if spec.level in unpooled else []
             bridges[spec.level] = shape, switches, source
         if spec.pool and len(bridges) == len(twin.shape.encoder):
             x = _rounded(graph, twin, x)
@@ -129,9 +132,10 @@ def _enlarged(graph: "_Graph", x: str, by: int, mode: str) -> str:
     return graph.add("Resize", x, "", scales, mode=mode)
 
 
-def _cropped(graph: "_Graph", x: str, shape: str) -> str:
-    size = graph.add("Gather", shape, axes := graph.constant([2, 3]))
-    return graph.add("Slice", x, graph.constant([0, 0]), size, axes)
+def _cropped(graph: "_Graph", x: str, shape: str, margin: int = 0) -> str:
+    corner, axes = graph.constant([margin] * 2), graph.constant([2, 3])
+    end = graph.add("Add", graph.add("Gather", shape, axes), corner)
+    return graph.add("Slice", x, corner, end, axes)
 
 
 def _rounded(graph: "_Graph", twin: Any, x: str) -> str:
@@ -146,24 +150,62 @@ def _pooled(graph: "_Graph", op: str, x: str, by: int) -> str:
     return graph.add(op, x, kernel_shape=[by, by], strides=[by, by], pads=[0, 0, by - 1, by - 1])
 
 
-def _switches(graph: "_Graph", big: str, maxima: str) -> str:
-    """The place of each window's first maximum. Runtimes refuse MaxPool's own indices, or are slow
-    with them."""
-    big, places = _whole_cells(graph, big, 2), graph.constant(np.float32(3))
-    for place in 2, 1, 0:
-        limits = [place // 2, place % 2], [_BEYOND] * 2, [2, 3], [2, 2]
-        found = graph.add("Equal", graph.add("Slice", big, *map(graph.constant, limits)), maxima)
-        places = graph.add("Where", found, graph.constant(np.float32(place)), places)
-    return places
+def _switches(graph: "_Graph", big: str, maxima: str) -> list[str]:
+    """1 where a window's first pixel, its top row and its left column lack its maximum.
+
+    Runtimes refuse MaxPool's own indices, or are slow with them. They are slow with strided slices
+    too, so smaller windows pick out those parts.
+    """
+    lacking = []
+    for rows, columns in (1, 1), (1, 2), (2, 1):
+        window = {"kernel_shape": [rows, columns], "pads": [0, 0, rows - 1, columns - 1]}
+        part = graph.add("MaxPool", big, strides=[2, 2], **window)
+        lacking.append(graph.add("Cast", graph.add("Less", part, maxima), to=TensorProto.FLOAT))
+    return lacking
 
 
-def _unpool(graph: "_Graph", x: str, switches: str, shape: str) -> str:
+def _unpool(graph: "_Graph", x: str, switches: list[str], shape: str) -> str:
+    first, top, left = switches
+    places = graph.add("Add", graph.add("Add", first, top), graph.add("Mul", top, left))
     size = graph.add("Gather", graph.add("Shape", x), graph.constant([2, 3]))
     window = graph.constant(np.arange(4, dtype=np.float32).reshape(2, 2))
-    x, switches = (_enlarged(graph, name, 2, "nearest") for name in (x, switches))
-    chosen = graph.add("Equal", switches, graph.add("Tile", window, size))
+    x, places = (_enlarged(graph, name, 2, "nearest") for name in (x, places))
+    chosen = graph.add("Equal", places, graph.add("Tile", window, size))
     kept = graph.add("Mul", graph.add("Cast", chosen, to=TensorProto.FLOAT), x)
     return _cropped(graph, kept, shape)
+
+
+def _unpool_and_convolve(
+    graph: "_Graph",
+    x: str,
+    switches: list[str],
+    shape: str,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+) -> str:
+    """Never builds the unpooled tensor. It takes more products, which few outputs can afford.
+
+    Each of a window's four places has a filter at the pooled size, whose outputs are a 2x2 cell. A
+    value takes the first place's, and the step to the next for each place that it lies beyond.
+    """
+    first, top, left = switches
+    lower = graph.add("Mul", x, top)
+    beyond = x, graph.add("Mul", x, first), lower, graph.add("Mul", lower, left)
+    pad = weight.shape[2] // 2
+    cells = [
+        np.pad(weight, [(0, 0), (0, 0), (r, 1 - r), (c, 1 - c)]) for r in (0, 1) for c in (0, 1)
+    ]
+    taps = np.stack(cells, 1).reshape(-1, *cells[0].shape[1:])
+    filters = np.diff([taps[..., r::2, c::2] for r in (0, 1) for c in (0, 1)], axis=0, prepend=0)
+    total = None
+    for values, step in zip(beyond, filters.astype(np.float32), strict=True):
+        terms = [step] if total or bias is None else [step, bias.repeat(4)]
+        part = graph.add("Conv", values, *map(graph.constant, terms), pads=[pad] * 4)
+        total = graph.add("Add", part, total) if total else part
+    assert total is not None
+    # This is DepthToSpace, which ONNX Runtime takes longer over.
+    spread = graph.constant(np.eye(len(taps), dtype=np.float32).reshape(len(taps), -1, 2, 2))
+    return _cropped(graph, graph.add("ConvTranspose", total, spread, strides=[2, 2]), shape, pad)
 
 
 class _Graph:

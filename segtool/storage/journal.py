@@ -55,7 +55,7 @@ class Journal:
         if result is None and entry.job in self._entries:
             for leftover in destination(outputs[0]).parent.glob(ASIDE_PATTERN):
                 leftover.unlink()
-        with (self._folder / _NAME).open("a") as file:
+        with (self._folder / _NAME).open("a", encoding="utf-8") as file:
             file.write(f"\n{entry.model_dump_json()}")
 
     def close(self) -> None:

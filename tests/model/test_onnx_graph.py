@@ -23,6 +23,10 @@ onnxruntime = pytest.importorskip("onnxruntime")
             "model.residual=false",
         ),
         ("denoise", "model.channels=1"),
+        *[
+            ("default", "model.linear=0", "model.bias=true", f"model.output_kernel={kernel}")
+            for kernel in (1, 5, 7)
+        ],
         ("self-denoise", "model.batch_norm=true", "model.clamp_input=true"),
     ],
     ids=" ".join,
@@ -52,3 +56,14 @@ def test_both_runtimes_match_at_odd_and_tiny_sizes(variant):
         assert len(runs) == 2
         for run in runs.values():
             torch.testing.assert_close(run(), model(x), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+def test_both_runtimes_break_the_ties_of_flat_areas_and_stripes_as_the_model_does(preset):
+    """Behind a linear lane, it is that lane's rounding that would break them."""
+    from segtool.bench.runtimes import runtimes
+
+    model, x = random_model(preset, "model.linear=0"), torch.full((1, 3, 97, 99), 0.8)
+    x[..., :40, ::2], x[..., 61::2, 50:] = 0.1, 0.3
+    for run in runtimes(model, x).values():
+        assert (run() - model(x)).abs().max() < 1e-4
