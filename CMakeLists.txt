@@ -20,9 +20,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(csrc ${CMAKE_SOURCE_DIR}/segtool/ops/cpu/csrc)
 file(GLOB sources CONFIGURE_DEPENDS ${csrc}/*.cpp)
-# The pooling kernels unroll by hand, so -O3 adds only to their compile. The module does no work.
+# Python's header must come first.
 set_source_files_properties(${csrc}/module.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-foreach(name avg_pool max_pool max_unpool upsample)
+# The pooling kernels unroll by hand, so -O3 adds only to their compile.
+foreach(name avg_pool max_pool max_unpool upsample module)
   set_source_files_properties(${csrc}/${name}.cpp PROPERTIES COMPILE_OPTIONS -O2)
 endforeach()
 
@@ -55,3 +56,4 @@ else()
   add_kernels(baseline -O3)
 endif()
 target_compile_options(nanobind-static PRIVATE -O1)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -124,6 +124,7 @@ class Network(nn.Module):
                 out = conv_chain(rest, self._links, out)
                 continue
             latent, bridges = self._down(rest)
+            del rest  # Or it would add to the decoder's peak.
             latents.append(latent)
             every_bridge += bridges
             if finish or number < rounds - 1:

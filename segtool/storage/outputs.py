@@ -1,7 +1,9 @@
 """The one guard that every command's outputs pass before anything is written."""
 
+import sys
 from collections.abc import Container, Iterable
 from pathlib import Path
+from unicodedata import normalize
 
 from segtool.data.find import OUTPUT_MARK
 from segtool.errors import SegtoolError
@@ -9,6 +11,8 @@ from segtool.files import destination, identity, write_file
 from segtool.storage.container import kind_of
 from segtool.storage.model_file import MODEL
 from segtool.storage.run_folder import CHECKPOINT, belongs_to_a_run
+
+_IGNORES_CASE = sys.platform in ("darwin", "win32")  # As their disks usually do.
 
 
 def guard(
@@ -22,10 +26,13 @@ def guard(
     Any other file needs `force`, unless it is the `own` work of the job that is being carried on.
     """
     targets: dict[Path, Path] = {}
+    names: set[str] = set()
     for path in filter(None, outputs):
-        if (target := destination(path)) in targets:
+        name = str(target := destination(path))
+        if (name := normalize("NFC", name).casefold() if _IGNORES_CASE else name) in names:
             raise SegtoolError(f"{path} is named for two outputs: give each its own file")
         targets[target] = path
+        names.add(name)
     existing = {target: path for target, path in targets.items() if target.exists()}
     protected = {identity(path) for path in inputs if path and path.exists()} if existing else ()
     for target, path in existing.items():

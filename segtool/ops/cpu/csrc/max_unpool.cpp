@@ -7,18 +7,19 @@ namespace {
 
 template <bool LastWins>
 void scatter_as(Pooling g, Address small, Address switches, Address big) {
-  for_each_site(g, Walk::cells, [=](const auto& site) {
-    site.template fill_cell<!LastWins>(
-        big,
-        [&](const auto& window) {
-          return std::pair{window.read(small), window.read_switches(switches)};
-        },
-        [](auto pixel, const auto& window, auto position) {
-          const auto& [value, codes] = window;
-          if constexpr (LastWins) return codes == position ? value : pixel;
-          else return pixel + (codes == position ? value : 0);
-        });
-  });
+  for_each_site<LastWins ? Windows::any : Windows::overlapping>(
+      g, Walk::cells, [=](const auto& site) {
+        site.template fill_cell<!LastWins>(
+            big,
+            [&](const auto& window) {
+              return std::pair{window.read(small), window.read_switches(switches)};
+            },
+            [](auto pixel, const auto& window, auto position) {
+              const auto& [value, codes] = window;
+              if constexpr (LastWins) return codes == position ? value : pixel;
+              else return pixel + (codes == position ? value : 0);
+            });
+      });
 }
 
 // Zeroes the lanes whose position a later window names too.

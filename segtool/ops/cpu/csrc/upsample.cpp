@@ -4,7 +4,7 @@
 namespace segtool {
 
 void upsample(Pooling g, Address small, Address big) {
-  for_each_site<false>(g, Walk::cells, [=](const auto& site) {
+  for_each_site<Windows::apart>(g, Walk::cells, [=](const auto& site) {
     site.template fill_cell<false>(
         big, [&](const auto& block) { return block.read(small); },
         [](auto, auto value, auto) { return value; });
@@ -12,7 +12,7 @@ void upsample(Pooling g, Address small, Address big) {
 }
 
 void upsample_backward(Pooling g, Address big, Address small) {
-  for_each_site<false>(g, Walk::windows, [=]<class S>(const S& site) {
+  for_each_site<Windows::apart>(g, Walk::windows, [=]<class S>(const S& site) {
     typename S::Reals sum{};
     site.for_each_tap(big, 0, [&](auto value, auto) { sum += value; });
     site.write(small, S::Type::round(sum));

@@ -215,6 +215,7 @@ template <class T, bool Planar, class Window, class Op>
   using Outside = Site<T, Window, Planar, true>;
   const Span ys = interior(walk, g.height, g.out_height, w.kh, w.sh, w.ph);
   const Span xs = interior(walk, g.width, g.out_width, w.kw, w.sw, w.pw);
+  constexpr bool has_interior = kTuned || std::is_same_v<T, Float32>;
   Index plane = run.begin / rows, y = run.begin % rows;
   for (Index row = run.begin; row < run.end; ++row) {
     const bool inside = y >= ys.begin && y < ys.end;
@@ -227,16 +228,18 @@ template <class T, bool Planar, class Window, class Op>
           op(Beside{g, w, plane, y, 0, 0});
           x = n;
         }
-        if (x >= xs.begin)
-          for (; x + n <= end; x += n) op(Inside{g, w, plane, y, x, 0});
+        if constexpr (has_interior)
+          if (x >= xs.begin)
+            for (; x + n <= end; x += n) op(Inside{g, w, plane, y, x, 0});
         if (x >= columns) break;
         if (Window::fixed == 3 && inside) op(Beside{g, w, plane, y, x, 0});
         else op(Outside{g, w, plane, y, x, 0});
         x += n;
       } else {
         Index c = 0;
-        if (x >= xs.begin && x < end)
-          for (; c + n <= g.channels; c += n) op(Inside{g, w, plane, y, x, c});
+        if constexpr (has_interior)
+          if (x >= xs.begin && x < end)
+            for (; c + n <= g.channels; c += n) op(Inside{g, w, plane, y, x, c});
         for (; c < g.channels; c += n) op(Outside{g, w, plane, y, x, c});
         ++x;
       }
@@ -245,8 +248,10 @@ template <class T, bool Planar, class Window, class Op>
   }
 }
 
+enum class Windows { any, apart, overlapping };
+
 // Each window that is compiled for costs seconds, so only the usual cases get one.
-template <bool Overlaps = true, class Op>
+template <Windows Kind = Windows::any, class Op>
 void for_each_site(const Pooling& g, Walk walk, const Op& op) {
   const Index rows = walk == Walk::cells ? ceil_div(g.height, g.sh) : g.out_height;
   const Index columns = walk == Walk::cells ? ceil_div(g.width, g.sw) : g.out_width;
@@ -260,9 +265,10 @@ void for_each_site(const Pooling& g, Walk walk, const Op& op) {
       });
     };
     const Index side = g.sh == 2 && g.sw == 2 && g.kh == g.kw && g.ph == g.pw ? g.kh : 0;
-    if constexpr (kTuned ? !std::is_same_v<T, Float64> : std::is_same_v<T, Float32>)
+    constexpr bool usual = std::is_same_v<T, Float32> || (kTuned && std::is_same_v<T, BFloat16>);
+    if constexpr (Kind != Windows::overlapping && (usual || (kTuned && std::is_same_v<T, Float16>)))
       if (side == 2 && g.ph == 0) return run(FixedWindow<2, 0>{});
-    if constexpr (kTuned && Overlaps && (std::is_same_v<T, Float32> || std::is_same_v<T, BFloat16>))
+    if constexpr (Kind != Windows::apart && usual && kTuned)
       if (side == 3) return g.ph ? run(FixedWindow<3, 1>{}) : run(FixedWindow<3, 0>{});
     run(AnyWindow{g.kh, g.kw, g.sh, g.sw, g.ph, g.pw});
   });
