@@ -16,12 +16,14 @@ from segtool.bench.subject import make_input
 from segtool.bench.timing import race
 from segtool.cli.process import prepare_process
 
-CPU, NARROW = torch.device("cpu"), (16, 32, 64, 128)
+CPU = torch.device("cpu")
 MODELS = {
     "segnet": (SegNet, 128),
-    "segnet-16": (partial(SegNet, widths=NARROW), 128),
+    "segnet-32": (partial(SegNet, widths=(32, 64, 128, 256)), 128),
+    "segnet-16": (partial(SegNet, widths=(16, 32, 64, 128)), 128),
     "unet": (UNet, 128),
-    "unet-16": (partial(UNet, widths=NARROW), 128),
+    "unet-32": (partial(UNet, widths=(32, 64, 128, 256)), 128),
+    "unet-16": (partial(UNet, widths=(16, 32, 64, 128)), 128),
     "vgg16_bn": (vgg16_bn_features, 224),
     "resnet18": (models.resnet18, 224),
     "resnet50": (models.resnet50, 224),
@@ -48,7 +50,7 @@ def ratios(make, side, batch, training):
         partial(step, segtool.accelerate(model, quiet=True), x),
         partial(step, segtool.accelerate(stock, quiet=True), last),
     ]
-    theirs, *ours = (timing.ms for timing in race(dict(enumerate(runs)), CPU, 2).values())
+    theirs, *ours = (timing.ms for timing in race(dict(enumerate(runs)), CPU, 6).values())
     return f"{theirs:7.1f} " + " ".join(f"{theirs / ms:5.2f}x" for ms in ours)
 
 

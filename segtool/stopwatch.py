@@ -6,7 +6,7 @@ and charged to the call that made it. No tensor is wrapped, so in-place layers w
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Self
@@ -99,9 +99,9 @@ class Recorder:
         """In order of finishing. A container that only passes tensors along is left out."""
         return {call.label: call for call in self.calls if call.is_leaf or call.has_ops}
 
-    def milliseconds(self) -> dict[str, list[float]]:
-        """Forward and backward for each layer, summed over the passes."""
-        times = {label: [0.0, 0.0] for label in self.layers()}
+    def milliseconds(self, labels: Iterable[str] = ()) -> dict[str, list[float]]:
+        """Forward and backward for each layer, or each of `labels`, summed over the passes."""
+        times = {label: [0.0, 0.0] for label in labels or self.layers()}
         for call in self.calls:
             for direction, start, end in call.spans if call.label in times else ():
                 times[call.label][direction] += self._clock.milliseconds(start, end)

@@ -103,6 +103,7 @@ class _Counter(TorchDispatchMode):
         if self._recorder.running is None or free:
             return result
         call, direction = self._recorder.running
+        call.has_ops = True  # With no gradient, there is no other sign of that.
         cost, flops = self._costs[call], flops_of(func, args, result)
         if flops is None:
             cost.uncounted.add(name)

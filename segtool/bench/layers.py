@@ -109,7 +109,7 @@ class _Subject:
     def run_with_hooks(self) -> dict[str, list[float]]:
         with self._recorder() as recorder:
             self.run()
-        return recorder.milliseconds()
+        return recorder.milliseconds(self._census.layers())
 
     def _recorder(self) -> Recorder:
         return Recorder(self._model, self._clock, self._report.rows)
@@ -125,7 +125,7 @@ class _Subject:
     ) -> Profile:
         rows, counted = [], set[nn.Module]()
         for label, call in self._census.layers().items():
-            row = _row(call, [times.get(label, [0.0, 0.0]) for times in passes])
+            row = _row(call, [times[label] for times in passes])
             row.parameters *= call.module not in counted
             counted.add(call.module)
             row.replaces = self._report.chains.get(call.module, [])

@@ -84,6 +84,15 @@ def test_in_place_layers_repeated_layers_and_skips_get_their_own_time():
     assert result.layers[1].share == pytest.approx(44 / 472)
 
 
+def test_with_no_backward_pass_a_container_still_has_its_own_ops():
+    result = profile(Residual(), torch.ones(3), clock=FakeClock(), backward=False)
+    assert [(r.name, r.forward_ms) for r in result.layers[-2:]] == [
+        ("(own ops)", 16),
+        ("(between layers)", 0),
+    ]
+    assert (result.total.forward_ms, result.total.backward_ms) == (36, 0)
+
+
 def test_flops_bytes_and_kept_memory_of_stock_layers_and_the_model_is_untouched():
     model = nn.Sequential(
         nn.Conv2d(4, 8, 3, padding=1, bias=False), nn.ReLU(True), nn.BatchNorm2d(8)
