@@ -14,9 +14,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_library_examples(capsys, photos, monkeypatch):
     monkeypatch.chdir(photos.parent)
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S):
+    text = "".join(page.read_text() for page in PAGES)
+    for code in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(code, {})
-    assert "(between layers)" in capsys.readouterr().out
+    shown = capsys.readouterr()
+    assert "(between layers)" in shown.out and "Fused" in shown.err and shown.err in text
     assert (photos.parent / "mine.safetensors").exists()
 
 
@@ -28,7 +30,7 @@ def test_links_and_commands(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-    for path in re.findall(r"`((?:tests|benchmarks)/[\w/.]+)`", text):
+    for path in re.findall(r'[`"]((?:tests|benchmarks|docs)/[\w/.]+)[`"]', text):
         assert (ROOT / path).exists()
     for line in re.findall(
         r"^segtool ([a-z]+ [^>\n]*)", "\n".join(re.findall(r"```sh(.*?)```", text, re.S)), re.M
