@@ -35,7 +35,7 @@ def test_links_and_commands(page):
     for line in re.findall(
         r"^segtool ([a-z]+ [^>\n]*)", "\n".join(re.findall(r"```sh(.*?)```", text, re.S)), re.M
     ):
-        command, words = typer.main.get_command(app), shlex.split(line)
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context("segtool", words)
