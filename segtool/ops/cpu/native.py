@@ -3,6 +3,7 @@
 import importlib
 import os
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 from segtool.errors import SegtoolError
@@ -30,7 +31,9 @@ def _module(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"segtool.ops.cpu._kernels_{name}")
     except ImportError as error:
+        package = Path(__file__).parents[2]
         raise SegtoolError(
-            f"segtool's CPU kernels are not built ({error}): with GCC 12 or Clang 16, or newer, "
-            "run `pip install .` or `make install` in the source folder"
+            f"segtool's CPU kernels are not built in {package} ({error}). If you have installed "
+            "it, start Python outside its source folder. If not, run `pip install .` or "
+            "`make install` there, with GCC 12 or Clang 16, or newer"
         ) from error
