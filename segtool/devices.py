@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,6 +16,7 @@ from segtool.ops.cpu.native import instruction_set, kernels
 from segtool.ops.max_pool import max_pool2d
 
 CPU = torch.device("cpu")
+_CUDNN: Any = torch.backends.cudnn
 _OLDEST_CARD = 70  # Triton's.
 
 
@@ -50,7 +52,8 @@ def _prepare_gpu(device: torch.device) -> None:
             f"the {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and "
             f"this torch and Triton need {oldest / 10}: use --device cpu"
         )
-    torch.backends.cudnn.allow_tf32 = False
+    if _CUDNN.conv.fp32_precision != "ieee":
+        _CUDNN.allow_tf32 = False  # The older switch, which torch.compile reads, sets both.
     max_pool2d(torch.empty(1, 1, 2, 2, device=device), 2)
 
 
@@ -58,11 +61,11 @@ def _prepare_gpu(device: torch.device) -> None:
 def exact_float32() -> Iterator[None]:
     """cuDNN would round a convolution's inputs to TF32's 10 bits. That is coarser than a 12-bit
     camera, and moves switches. Commands turn it off for good, and library calls within this."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    before, _CUDNN.conv.fp32_precision = _CUDNN.conv.fp32_precision, "ieee"
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+        _CUDNN.conv.fp32_precision = before
 
 
 def synchronize(device: torch.device) -> None:

@@ -30,7 +30,7 @@ def test_bfloat16_is_never_emulated(monkeypatch):
 
 def test_the_library_runs_without_tf32_and_gives_the_setting_back():
     model, seen = random_model(), []
-    model.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    model.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.conv.fp32_precision))
     before = torch.backends.cudnn.allow_tf32
     predict(model, np.zeros((8, 8, 3), np.uint8))
-    assert (seen, torch.backends.cudnn.allow_tf32) == ([False], before)
+    assert (seen, torch.backends.cudnn.allow_tf32) == (["ieee"], before)

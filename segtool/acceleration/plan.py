@@ -1,6 +1,9 @@
 """How a module runs for one kind of call, and whether that still holds."""
 
+import inspect
 from collections.abc import Callable
+from functools import cache
+from types import CodeType
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -10,6 +13,18 @@ from segtool.acceleration.chain import Chain
 from segtool.acceleration.rewrite import Rewrite
 from segtool.acceleration.snapshot import Snapshot, hooks_of, in_use
 from segtool.acceleration.tracing import trace
+
+
+def asks_exact_types(module: nn.Module) -> bool:
+    """Whether its code might tell its children's views from the children."""
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    return code is not None and _names_a_type(code)
+
+
+@cache
+def _names_a_type(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return bool({"type", "__class__"} & {*code.co_names}) or any(map(_names_a_type, inner))
 
 
 class Plan:
@@ -39,7 +54,8 @@ class Plan:
         self._hooks = hooks_of(*(member for member in names if member is not module))
         self._hooked = in_use(self._hooks)
         if traced.graph is None:
-            self.own_code = {name: view(child) for name, child in module.named_children()}
+            children = () if asks_exact_types(module) else module.named_children()
+            self.own_code = {name: view(child) for name, child in children}
             return
         rewrite = Rewrite(traced.graph, traced.targets, names)
         self.chains, self.left = rewrite.chains, rewrite.left | self.left

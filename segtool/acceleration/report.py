@@ -28,8 +28,6 @@ class Report:
         for reason, names in by_reason.items():
             more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             lines.append(f"Left alone, as {reason}: {', '.join(names[:_MOST_NAMES])}{more}.")
-        if not (self.chains or self.left):
-            lines.append("It has no plain nn.Conv2d.")
         return "\n".join(lines)
 
 

@@ -192,8 +192,9 @@ def _is_rectified(values: Node) -> bool:
     """Whether they come from a ReLU, with no other reader that might change them in place."""
     if sum(not is_query(user) for user in values.users) > 1:
         return False
-    source = values.args[0] if values.target is operator.getitem else values
-    return isinstance(source, Node) and "chain" in source.meta and source.meta["chain"].relu
+    pooled = values.target is operator.getitem
+    chain = getattr(values.args[0] if pooled else values, "meta", {}).get("chain")
+    return chain is not None and chain.relu and pooled == (chain.pool is not None)
 
 
 def _is_foreign(node: Node) -> bool:

@@ -27,6 +27,7 @@ from segtool.acceleration.patterns import NEED_STRIDES
 from segtool.acceleration.snapshot import Snapshot, has_hooks
 from segtool.errors import first_line
 
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 _ONE_AT_A_TIME = threading.RLock()  # While it reads, fx changes nn.Module for the whole process.
 
 
@@ -108,6 +109,9 @@ class _Tracer(fx.Tracer):
             ]
             args, kwargs = pytree.tree_unflatten(given, structure)
             result = self.call_module(self._module, self._module.forward, args, kwargs)
+            after, still = pytree.tree_flatten((args, kwargs))
+            if still != structure or not all(map(operator.is_, after, given)):
+                self._refuse("it changes its arguments")
             outputs, self.result = pytree.tree_flatten(result)
             return outputs
 
@@ -149,7 +153,7 @@ class _Tracer(fx.Tracer):
         chance = _chance()
         try:
             result = m.forward(*args, **kwargs)
-            if _chance() != chance:
+            if _chance() != chance or any(isinstance(v, _GENERATORS) for v in vars(m).values()):
                 self._refuse("it draws random numbers")
             return result
         except Exception as error:

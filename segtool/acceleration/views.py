@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import operator
 import sys
 from collections.abc import Iterator, MutableMapping
 from functools import cache
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
-from segtool.acceleration.plan import Plan
+from segtool.acceleration.plan import Plan, asks_exact_types
 from segtool.acceleration.report import Report
 from segtool.ops.cpu.native import kernels
 from segtool.ops.geometry import is_channels_last
@@ -40,8 +41,8 @@ def accelerate(model: Model, *, quiet: bool = False) -> Model:
 def report(model: nn.Module) -> Report:
     """From each view's latest plan or, before any call, one for its arguments with no default."""
     found = Report()
-    if isinstance(model, torch.jit.ScriptModule):
-        found.left[""] = "it is TorchScript"
+    if not isinstance(model, _View) and (reason := _why_no_view(model)):
+        found.left[""] = reason
     _add(found, model, "")
     return found
 
@@ -55,7 +56,7 @@ def _add(found: Report, module: nn.Module, prefix: str) -> None:
     if reason := module._runner.why_stock():
         found.left[prefix] = reason
         return
-    inner = dict(module.named_children())
+    inner = dict(module._modules)
     if not isinstance(module, nn.ModuleList | nn.ModuleDict):
         plan = module._runner.latest or module._runner.guess()
         inner = plan.own_code
@@ -134,7 +135,7 @@ class _View(nn.Module):
         plan = self._runner.plan_for(leaves, structure)
         if plan and plan.runs:
             return plan.run(leaves)
-        if plan and not plan.own_code:
+        if (plan and not plan.own_code) or asks_exact_types(self._viewed):
             return self._viewed.forward(*args, **kwargs)
         return super().forward(*args, **kwargs)
 
@@ -149,8 +150,16 @@ class _View(nn.Module):
     def __getattr__(self, name: str) -> Any:
         return self._runner.view(super().__getattr__(name))
 
+    def named_children(self) -> Any:
+        """Code that walks a model often asks for each layer's exact type."""
+        return self._viewed.named_children()
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Any:
+        return self._viewed.named_modules(*args, **kwargs)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _view, (self._viewed, self._runner._outermost)
+        """As the stock model, so that the file opens without segtool."""
+        return operator.getitem, ((self._viewed,), 0)
 
     def __deepcopy__(self, memo: Any) -> nn.Module:
         return _view(copy.deepcopy(self._viewed, memo), self._runner._outermost)
@@ -183,21 +192,29 @@ class _Members(MutableMapping[str, Any]):
 
 def _view(module: nn.Module, outermost: bool) -> nn.Module:
     """The module itself, where there is nothing to gain."""
-    kind: Any = type(module)
-    if (
-        isinstance(module, _View)
-        or kind.__module__.startswith("segtool.")
-        or "forward" in vars(module)
-        or not any(type(m) in (nn.Conv2d, nn.LazyConv2d) for m in module.modules())
-        or kind is nn.LazyConv2d
-    ):
+    if isinstance(module, _View) or _why_no_view(module):
         return module
+    kind: Any = type(module)
     view: Any = object.__new__(_view_class(kind))
     object.__setattr__(view, "__dict__", vars(module))
     view_class = type(view)
     view_class._viewed.__set__(view, module)
     view_class._runner.__set__(view, _Runner(module, outermost))
     return view
+
+
+def _why_no_view(module: nn.Module) -> str | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if type(module).__module__.startswith("segtool."):
+        return "it is segtool's own"
+    if "forward" in vars(module):
+        return "its forward has been replaced"
+    if type(module) is nn.LazyConv2d:
+        return "it is lazy"
+    if not any(type(m) in (nn.Conv2d, nn.LazyConv2d) for m in module.modules()):
+        return "it has no plain nn.Conv2d"
+    return None
 
 
 @cache

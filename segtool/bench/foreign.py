@@ -87,7 +87,7 @@ def copy_of(model: nn.Module) -> nn.Module:
     TorchScript copy's gradients to the original."""
     made: dict[int, Any] = {}
     inside: set[nn.Module] = set()
-    for module in getattr(model, "_viewed", model).modules():
+    for module in model.modules():
         if isinstance(module, torch.jit.ScriptModule) and module not in inside:
             inside |= {*module.modules()}
             torch.jit.save(module, file := io.BytesIO())

@@ -195,14 +195,39 @@ def test_it_is_still_the_model():
     close(accelerate(fast, quiet=True)(X), other(X))
 
 
-def test_copies_are_accelerated_and_share_nothing():
+def test_a_copy_is_accelerated_and_a_saved_model_is_stock():
     fast = accelerate(block().eval(), quiet=True)
-    expected, file = fast(X), io.BytesIO()
+    expected, other, file = fast(X), copy.deepcopy(fast), io.BytesIO()
     torch.save(fast, file)
-    copies = copy.deepcopy(fast), torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     nn.init.zeros_(fast[0].weight)
-    for other in copies:
-        assert torch.equal(other(X), expected) and report(other).chains
+    assert torch.equal(other(X), expected) and report(other).chains
+    assert b"segtool" not in file.getvalue()
+    close(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(X), expected)
+
+
+def test_code_that_asks_for_exact_types_sees_the_stock_ones():
+    class Picking(nn.Sequential):
+        def forward(self, x):
+            return next(layer for layer in self if type(layer) is nn.Conv2d)(x if len(x) else -x)
+
+    fast, seen = accelerate(model := Picking(*block()), quiet=True), []
+    assert torch.equal(fast(X), model(X))
+    fast.apply(lambda module: seen.append(type(module)))
+    assert nn.Conv2d in seen and [*fast.modules()] == [*model.modules()]
+
+
+def test_a_list_that_is_passed_in_is_filled_and_a_generator_is_drawn_from():
+    class Filling(nn.Sequential):
+        def forward(self, x, skips):
+            skips.append(self[0](x))
+
+    fast, skips = accelerate(Filling(block()), quiet=True), []
+    fast(X, skips), fast(X, skips)
+    assert len(skips) == 2
+    model = Net(lambda self, x: x * self.dice.random())
+    model.dice = random.Random(0)
+    fast = accelerate(model, quiet=True)
+    assert not torch.equal(fast(X)["out"], fast(X)["out"])
 
 
 @pytest.mark.filterwarnings("ignore")
