@@ -6,7 +6,7 @@ work=$PWD/build/arm
 root=$work/root
 export PATH=$PWD/.venv/bin:$PATH
 
-if [ ! -e "$work/ready" ]; then
+if [ ! "$work/ready" -nt pyproject.toml ]; then
   rm -rf "$work"
   mkdir -p "$work"
   mmdebstrap --quiet --variant=extract --arch=arm64 \
