@@ -90,6 +90,18 @@ def test_a_file_with_arguments_several_inputs_and_a_cost_that_is_unknown(segtool
     assert segtool(*command[:-1], "a.py:Net(open('x'))").fails_with("Python literals", 2)
 
 
+def test_a_module_that_prints_and_returns_no_gradient(segtool):
+    Path("chatty.py").write_text(
+        "import torch\n"
+        "print('loading')\n"
+        "class Net(torch.nn.Conv2d):\n"
+        "    def forward(self, x):\n"
+        "        return print('running') or super().forward(x).argmax(1)\n"
+    )
+    done = segtool("bench", "layers", *QUICK, "--module", "chatty.py:Net(3, 2, 1)", "--json")
+    assert done.json["total"]["backward_ms"] == 0 and "no backward pass ran" in done.err
+
+
 def test_a_stock_module_beside_its_accelerated_self(segtool):
     command = "bench", "layers", *QUICK, "--module", "torchvision.models:resnet18", "--vs", "torch"
     done = segtool(*command, "--inference", "--json")

@@ -1,8 +1,11 @@
 """segtool bench layers"""
 
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -79,7 +82,7 @@ def layers(
     saved = read_profile(baseline) if baseline else None
     where = choose_device(device, threads)
     if module:
-        network, code = foreign.import_module(module)
+        network, code = _aside(foreign.import_module, module)
     else:
         network, code = subject.choose_network(config, model), None
         channels = network.config.model.channels
@@ -92,11 +95,13 @@ def layers(
     network = network.to(where).train(not inference)
     if module and vs:
         network = accelerate(network, quiet=True)
-        for remark in str(report(network)).splitlines():
+        for remark in str(_aside(report, network)).splitlines():
             output.say("accelerate", remark)
-    run = partial(profile_layers, network, *given, backward=not inference)
+    run = partial(_aside, profile_layers, network, *given, backward=not inference)
     profile = run(vs_torch=bool(vs), seconds=seconds)
 
+    if not (inference or profile.total.backward_ms):
+        output.say("warning", "nothing that the model returns has a gradient: no backward pass ran")
     comparison = compare_profiles(saved, profile) if saved else None
     for warning in comparison.warnings if comparison else []:
         output.say("warning", warning)
@@ -120,3 +125,9 @@ def layers(
             return (run(seconds=seconds * 2**number) if number else profile).totals_ms
 
         require_no_slower(saved.total.ms, fail_above, measure)
+
+
+def _aside(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """What a user's module prints must not mix with the result."""
+    with redirect_stdout(sys.stderr):
+        return call(*args, **kwargs)

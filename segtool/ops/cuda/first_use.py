@@ -1,6 +1,7 @@
 """Checking a kernel against the reference, on a tiny tensor, before it is first trusted.
 
-It has the real one's dtype, window and innermost length, and so the same compiled code.
+It has the real one's dtype, window and innermost length, and so the same compiled code, unless the
+real one needs 64-bit offsets.
 """
 
 from collections.abc import Callable
@@ -60,7 +61,7 @@ def batch_norm(launcher: Launcher) -> Launcher:
         out, switches = (g.new_small(x), g.new_switches(x)) if pools else (x.clone(), None)
         if switches is not None:
             reference.max_pool(g, x.flip(3), out, switches)
-        sums = torch.zeros(2, channels)
+        sums = stats.new_zeros(2, channels)
         scale, shift = stats[:2] if scales else (None, None)
         given: dict[str, tuple[Any, ...]] = {
             "channel_moments": (*sums,),
