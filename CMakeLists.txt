@@ -22,10 +22,13 @@ set(csrc ${CMAKE_SOURCE_DIR}/segtool/ops/cpu/csrc)
 file(GLOB sources CONFIGURE_DEPENDS ${csrc}/*.cpp)
 # Python's header must come first.
 set_source_files_properties(${csrc}/module.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-# The pooling kernels unroll by hand, so -O3 adds only to their compile.
-foreach(name avg_pool max_pool max_unpool upsample module)
-  set_source_files_properties(${csrc}/${name}.cpp PROPERTIES COMPILE_OPTIONS -O2)
-endforeach()
+# The pooling kernels unroll by hand, so -O3 adds only to their compile. GCC 12 crashes if they are
+# at -O2 and the precompiled header is at the sanitizer's -O1.
+if(NOT SEGTOOL_ASAN)
+  foreach(name avg_pool max_pool max_unpool upsample module)
+    set_source_files_properties(${csrc}/${name}.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  endforeach()
+endif()
 
 # One module per instruction set, so that the linker can never mix their inline functions.
 function(add_kernels isa)
