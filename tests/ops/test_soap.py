@@ -7,7 +7,15 @@ from segtool.ops import reference
 from segtool.ops.arguments import Moments, Rates
 from segtool.ops.soap import soap_step
 
-SHAPES = [(33, 47, 3, 3), (3, 64, 7, 7), (1, 1, 1, 1), (13, 5, 1, 1), (17,), (70_001,)]
+SHAPES = [
+    (33, 47, 3, 3),
+    (3, 64, 7, 7),
+    (1, 1, 1, 1),
+    (13, 5, 1, 1),
+    (131, 3, 3, 3),
+    (17,),
+    (70_001,),
+]
 
 
 def moments(shape):
