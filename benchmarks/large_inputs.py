@@ -18,10 +18,11 @@ SAMPLES = Path(__file__).parent.parent / "sample_images"
 
 
 def mosaic(path: Path, width: int, height: int) -> Path:
-    """Repeated rather than enlarged, so that it is as hard to decode as a real photograph."""
+    """Repeated rather than enlarged, so that it is as hard to decode as a real photograph, and
+    staggered, so that no row repeats within a compressor's reach."""
     tile, picture = Image.open(SAMPLES / "coffee.png"), Image.new("RGB", (width, height))
-    for top in range(0, height, tile.height):
-        for left in range(0, width, tile.width):
+    for column, left in enumerate(range(0, width, tile.width)):
+        for top in range(-37 * column, height, tile.height):
             picture.paste(tile, (left, top))
     picture.save(path, quality=92)
     return path

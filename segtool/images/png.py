@@ -11,6 +11,7 @@ from typing import IO
 import imagecodecs
 import numpy as np
 import torch
+from isal import isal_zlib
 from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
@@ -86,8 +87,8 @@ def write_png(
 
 
 def _deflated(samples: np.ndarray) -> Iterator[bytes]:
-    """A zlib stream that is made in strips, on all threads. libpng uses one thread, and even at
-    its least effort takes over a quarter as long as `default` does on two."""
+    """A zlib stream that is made in strips, on all threads, by ISA-L. libpng, even at its least
+    effort, takes over a quarter as long as `default` does on two."""
     step, checksum = max(_STRIP_BYTES // samples[0].nbytes, 1), 1
 
     def strip(top: int) -> tuple[np.ndarray, bytes]:
@@ -97,14 +98,14 @@ def _deflated(samples: np.ndarray) -> Iterator[bytes]:
         rows = part.reshape(len(part), -1).view(np.uint8)
         lines = np.full((len(rows), 1 + rows.shape[1]), _LESS_THE_ROW_ABOVE, np.uint8)
         lines[0, 1:], lines[1:, 1:] = rows[0], rows[1:] - rows[:-1]
-        lines, deflate = lines[bool(top) :], zlib.compressobj(1, wbits=-15, strategy=zlib.Z_RLE)
-        ending = zlib.Z_SYNC_FLUSH if top + step < len(samples) else zlib.Z_FINISH
+        lines, deflate = lines[bool(top) :], isal_zlib.compressobj(2, wbits=-15)
+        ending = isal_zlib.Z_SYNC_FLUSH if top + step < len(samples) else isal_zlib.Z_FINISH
         return lines, deflate.compress(lines.data) + deflate.flush(ending)
 
     yield _ZLIB_HEADER
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for lines, piece in threads.map(strip, range(0, len(samples), step)):
-            checksum = zlib.adler32(lines.data, checksum)
+            checksum = isal_zlib.adler32(lines.data, checksum)
             yield piece
     yield checksum.to_bytes(4)
 
