@@ -210,7 +210,8 @@ def weighted_sum(errors: Tensor, weight: Tensor | None) -> Loss:
 def log_per_crop(errors: Tensor, weight: Tensor | None, floor: Tensor | float) -> Loss:
     """The log of each crop's own mean error, so that a sky counts as much as a page of text."""
     if weight is None:
-        means = errors.mean((1, 2, 3))
+        # A mean's gradient would be planar, and each round would copy it back.
+        means = errors.sum((1, 2, 3)) / math.prod(errors.shape[1:])
     else:
         means = (errors * weight).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1)
     objective = (means + floor).log().mean()
