@@ -38,6 +38,8 @@ function(add_kernels isa)
   target_precompile_headers(${name} PRIVATE ${csrc}/threads.h <stdexcept>)
   # SLP would pack pairs of scalar bounds into vectors, which costs more than it saves.
   target_compile_options(${name} PRIVATE -fno-tree-slp-vectorize -fno-math-errno)
+  # Otherwise a change anywhere can move an inner loop across a line, which costs it a tenth.
+  target_compile_options(${name} PRIVATE -falign-loops=64)
   target_compile_options(${name} PRIVATE -ffp-contract=fast -Wall -Wextra -Wno-psabi ${ARGN})
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   if(SEGTOOL_WERROR)

@@ -76,17 +76,25 @@ template <class E>
 class Scratch {
  public:
   explicit Scratch(Index count, int threads = 1)
-      : stride_(round_up(count, 64 / std::gcd(64, sizeof(E)))),
-        data_((E*)::operator new(stride_ * threads * sizeof(E), std::align_val_t{64})) {
-    census.scratch_bytes += stride_ * threads * sizeof(E);
+      : stride_(round_up(count * sizeof(E), 64) + kGap),
+        data_((char*)::operator new(stride_ * threads + kGap, std::align_val_t{64})) {
+    census.scratch_bytes += (stride_ - kGap) * threads;
   }
   Scratch(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
-  E* of(int thread = 0) const { return data_ + thread * stride_; }
+  E* of(int thread = 0) const { return (E*)(data_ + kGap + thread * stride_); }
 
  private:
+  // A core's prefetcher runs several strides past the end of an array, and would take lines from
+  // the core that writes the next. Between chiplets, that costs a kernel up to 40%. Gaps are never
+  // touched, and would hide an overrun from the sanitizer.
+#if defined(__SANITIZE_ADDRESS__)
+  static constexpr Index kGap = 0;
+#else
+  static constexpr Index kGap = 32768;
+#endif
   Index stride_;
-  E* data_;
+  char* data_;
 };
 
 // Zeroed accumulators, one for each of `parts` of the work, that are added up in order.
