@@ -10,6 +10,7 @@ from torch import Tensor
 from segtool.data.example import Example
 
 _SMALLEST_SIDE = 3
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # That of `PCG64.jumped`: the period over phi.
 PADDING = 0.5, 0.5, 0, 0
 
 
@@ -47,9 +48,13 @@ Sampler = Callable[[list[Example], int, np.random.Generator], Sample]
 
 def draw(examples: list[Example], sampler: Sampler, key: tuple[int, ...], places: range) -> Batch:
     """`places` are this process's share of the joint batch. The `key` ends in the step."""
-    return stack(
-        [sampler(examples, key[-1], np.random.default_rng([*key, place])) for place in places]
-    )
+    bits = np.random.PCG64(key)  # Seeding one for each place would take a sixth of the time.
+    rng, start, samples = np.random.Generator(bits), bits.state, []
+    for place in places:
+        bits.state = start
+        bits.advance(place * _JUMP)
+        samples.append(sampler(examples, key[-1], rng))
+    return stack(samples)
 
 
 def stack(samples: list[Sample]) -> Batch:

@@ -1,6 +1,7 @@
 """What the tasks that add noise to clean crops, and learn to take it off, share."""
 
 import numpy as np
+import torch
 
 from segtool.data.batches import Batch
 from segtool.tasks.picture_task import PictureTask, log_per_crop
@@ -38,4 +39,5 @@ def spots(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> np.
         )
         for n in shape[:2]
     )
-    return np.einsum("ny,nx,nc->yxc", down, across, colours).astype(np.float32)
+    lines = (across[:, :, None] * colours[:, None]).reshape(2 * count, -1)
+    return (torch.from_numpy(down.T) @ torch.from_numpy(lines)).float().numpy().reshape(shape)
