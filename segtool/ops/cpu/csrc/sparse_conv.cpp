@@ -25,7 +25,8 @@ class WideScatter {
   struct Room {
     Sums sums[tile_rows], zeros;
     uint64_t words[reach];
-    float values[reach / 2][bits];  // In the order of a word's bits, for each column of windows.
+    // For each column of windows. From any row on, they are in the order of a word's bits.
+    alignas(64) float values[reach / 2][reach_rows + 1][group];
   };
 
  public:
@@ -106,36 +107,36 @@ class WideScatter {
       }
   }
 
-  // Lays out the values of group g that the tile's y-th row is made from.
-  void gather(Room& room, const Tile& t, Index y, Index g) const {
+  // Lays out the values of group g that the tile is made from.
+  void gather(Room& room, const Tile& t, Index g) const {
     const Index channels = in_.channels, count = std::min<Index>(group, channels - g * group);
     const Index left = (t.x - margin) >> 1, begin = std::max<Index>(-left, 0);
     const Index end = std::min(ceil_div(t.columns, 2) + margin, in_.width - left);
-    const float* rows[K];
-    unroll<K>([&](auto r) {
-      const Index row = std::clamp<Index>((t.y + y - pad + r) >> 1, 0, in_.height - 1);
-      rows[r] = in_.values + in_.window(t.n, row, left) * channels + g * group;
-    });
     using Piece = Vec<float, std::min(group, kLanes)>;
     const auto copy = [&](auto read) SEGTOOL_LAMBDA {
-      for (Index i = begin; i < end; ++i)
-        unroll<bits / kCount<Piece>>([&](auto j) SEGTOOL_LAMBDA {
-          constexpr int bit = j * kCount<Piece>, c = bit % group;
-          store(room.values[i] + bit, read(rows[bit / group] + i * channels + c, c));
-        });
+      for (Index y = 0; y < t.rows + 2 * margin; y += 2) {
+        const Index row = std::clamp<Index>((t.y + y - margin) >> 1, 0, in_.height - 1);
+        const float* from = in_.values + in_.window(t.n, row, left) * channels + g * group;
+        for (Index i = begin; i < end; ++i)
+          unroll<group / kCount<Piece>>([&](auto j) SEGTOOL_LAMBDA {
+            constexpr int c = j * kCount<Piece>;
+            const Piece piece = read(from + i * channels + c, c);
+            store(room.values[i][y] + c, piece), store(room.values[i][y + 1] + c, piece);
+          });
+      }
     };
     if (count == group) copy([](const float* p, int) { return load<Piece>(p); });
     else copy([count](const float* p, int c) { return load_part<Piece>(p, 0, count - c); });
   }
 
   // Sums that are finished at column x of the marks are those of `pad` columns before it.
-  [[gnu::noinline]] static void slide(const Room& room, Index end, const Floats* weights,
+  [[gnu::noinline]] static void slide(const Room& room, Index y, Index end, const Floats* weights,
                                       const Sums& before, Sums& after, const float* out,
                                       const float* skip, Index step) {
     Floats acc[K][Vectors] = {};
     for (Index x = margin - pad; x < end; ++x, out += step, skip += step) {
       for (int line = 0; line < block; line += 16) read_ahead(out + line), read_ahead(skip + line);
-      const float* values = room.values[x >> 1];
+      const float* values = (const float*)&room.values[x >> 1] + (y + margin - pad) * group;
       for (uint64_t word = room.words[x]; word; word &= word - 1) {
         const uint64_t bit = std::countr_zero(word);
         const Floats value = splat<Floats>(values[bit]), *w = opaque(weights + bit * patch);
@@ -158,18 +159,18 @@ class WideScatter {
     std::fill_n(room.zeros[0], end * Vectors, Floats{});
     for (Index b = first_block; b < end_block; ++b)
       for (Index g = 0; g < groups_; ++g) {
+        gather(room, t, g);
         std::fill_n(room.words, end, 0);
         for (Index y = -2 * pad; y < t.rows; ++y) {
           const uint16_t* newest = marks[g][y + margin + pad];
           for (Index x = 0; x < end; ++x)
             room.words[x] = room.words[x] >> group | uint64_t{newest[x]} << (bits - group);
           if (y < 0) continue;
-          gather(room, t, y, g);
           const bool last = g == groups_ - 1;
           const Index pixel = (t.n * c_.height + t.y + y) * c_.width + t.x;
           const Index at = pixel * c_.outputs + b * block;
           Sums& sums = room.sums[groups_ > 1 ? y : 0];
-          slide(room, end, weights(b, g), g ? sums : room.zeros, sums, finish_.out + at,
+          slide(room, y, end, weights(b, g), g ? sums : room.zeros, sums, finish_.out + at,
                 (finish_.skip ? finish_.skip : finish_.out) + at, last ? c_.outputs : 0);
           for (Index v = 0; last && v < Vectors && b * block + v * kLanes < c_.outputs; ++v) {
             const Finisher finisher(finish_, c_, b * block + v * kLanes);
