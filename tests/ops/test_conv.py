@@ -103,6 +103,19 @@ def test_a_pictures_channels_across_whole_tiles(instruction_set, few):
     assert_matches(ours, stock, x, weight)
 
 
+@pytest.mark.parametrize("kernel", [3, 5, 7])
+def test_unpooled_channels_across_whole_tiles(instruction_set, kernel):
+    values = torch.randint(-2, 3, (1, 19, 18, 202))
+    weight = torch.randint(-2, 3, (20, 19, kernel, kernel))
+    switches = ops.max_pool2d(torch.randn(1, 19, 35, 403), 2, ceil_mode=True)[1]
+
+    def stock(values, weight):
+        big = F.max_unpool2d(values, switches.to_indices(), 2, output_size=(35, 403))
+        return stock_conv(big, weight, None, False)
+
+    assert_matches(lambda v, w: ops.unpool_conv2d(v, switches, w), stock, values, weight)
+
+
 def test_a_frozen_filter_changes_no_other_gradient():
     x, weight = torch.randn(1, 8, 6, 6, requires_grad=True), torch.randn(8, 8, 3, 3)
 

@@ -16,7 +16,7 @@ class WideScatter {
   static constexpr int pad = K / 2, block = Vectors * kLanes, patch = K * Vectors;
   // As many channels as fit the word, and keep their weights in a 32 kB L1.
   static constexpr int group = K == 3 ? 16 : kLanes == 16 ? 4 : 8, bits = K * group;
-  static constexpr int tile_rows = 16, tile_columns = K == 3 ? 64 : 128;
+  static constexpr int tile_rows = 16, tile_columns = K == 3 ? 64 : 192;
   static constexpr int margin = round_up(pad, 2);  // Even, so that it takes whole windows.
   static constexpr int reach_rows = tile_rows + 2 * margin, reach = tile_columns + 2 * margin;
 
