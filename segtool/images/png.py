@@ -33,6 +33,7 @@ _DESCRIBING = (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"pHYs")
 _TEXTS, _EXIF_AS_TEXT = (b"tEXt", b"zTXt", b"iTXt"), b"Raw profile type exif"
 _KINDS, _PALETTE = {1: 0, 2: 4, 3: 2, 4: 6}, 3  # Colour types, by the number of channels.
 _LESS_THE_ROW_ABOVE, _ZLIB_HEADER, _STRIP_BYTES = 2, b"\x78\x01", 1 << 19
+_LEVEL = 3  # ISA-L's level 2 is faster, but now and then gives other bytes for the same input.
 _INCH = 0.0254
 
 
@@ -98,7 +99,7 @@ def _deflated(samples: np.ndarray) -> Iterator[bytes]:
         rows = part.reshape(len(part), -1).view(np.uint8)
         lines = np.full((len(rows), 1 + rows.shape[1]), _LESS_THE_ROW_ABOVE, np.uint8)
         lines[0, 1:], lines[1:, 1:] = rows[0], rows[1:] - rows[:-1]
-        lines, deflate = lines[bool(top) :], isal_zlib.compressobj(2, wbits=-15)
+        lines, deflate = lines[bool(top) :], isal_zlib.compressobj(_LEVEL, wbits=-15)
         ending = isal_zlib.Z_SYNC_FLUSH if top + step < len(samples) else isal_zlib.Z_FINISH
         return lines, deflate.compress(lines.data) + deflate.flush(ending)
 

@@ -24,7 +24,7 @@ struct Product {
   Index depth, rows, columns;
   float keep = 0, share = 1;
 
-  // A filter's axes are powers of two, whose rows share a few cache sets. So b is copied into
+  // A filter's rows are often a power of two apart, and share a few cache sets. So b is copied into
   // `panels`, and a few columns of a at a time into `left`.
   void run(Floats* panels) const {
     Product p = *this;

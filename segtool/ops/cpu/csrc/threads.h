@@ -77,7 +77,7 @@ class Scratch {
  public:
   explicit Scratch(Index count, int threads = 1)
       : stride_(round_up(count * sizeof(E), 64) + kGap),
-        data_((char*)::operator new(stride_* threads + kGap, std::align_val_t{64})) {
+        data_((char*)::operator new(kGap + stride_ * threads, std::align_val_t{64})) {
     census.scratch_bytes += (stride_ - kGap) * threads;
   }
   Scratch(const Scratch&) = delete;
