@@ -40,4 +40,5 @@ def spots(shape: tuple[int, ...], sigma: float, rng: np.random.Generator) -> np.
         for n in shape[:2]
     )
     lines = (across[:, :, None] * colours[:, None]).reshape(2 * count, -1)
+    # On a large crop, NumPy's product would wake a second pool of threads beside torch's.
     return (torch.from_numpy(down.T) @ torch.from_numpy(lines)).float().numpy().reshape(shape)
