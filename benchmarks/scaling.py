@@ -6,6 +6,7 @@ counts torch's ops as serial too. Tasks and threads are of each kernel call's lo
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 from unittest.mock import patch
 
@@ -15,19 +16,18 @@ from segtool.bench.steps import stepping, trainer_of
 from segtool.bench.subject import choose_network, make_input
 from segtool.cli.process import prepare_process
 from segtool.ops.cpu.native import kernels
-from segtool.training.optimizer import REFRESH_EVERY
 from segtool.training.timings import StepTimer
 
 PRESETS = "default", "denoise", "segment", "segnet-basic", "segnet"
 CONVOLUTIONS = "_conv", "_filter_grad", "_conv_backward"
 
 
-def serial_share(step) -> float:
+def serial_share(step, cycle: int) -> float:
     torch.set_num_threads(2)
     step()
     kernels().take_census()
     start = time.perf_counter()
-    for _ in range(REFRESH_EVERY):
+    for _ in range(cycle):
         step()
     shared = kernels().take_census()["shared_seconds"]
     serial = time.perf_counter() - start - shared
@@ -64,8 +64,9 @@ if __name__ == "__main__":
         picture = make_input(network, (1, 3, 512, 768), None, network.device)
         with trainer_of(network, picture) as leader:
             model = leader.model
-            step = stepping(leader, model, model, StepTimer(model, False))
-            share = f"{serial_share(step):.0%}"
+            take = stepping(leader, model, model, torch.float32, False, print)
+            step = partial(take, StepTimer(model, False))
+            share = f"{serial_share(step, leader.learner.optimizer.cycle):.0%}"
             for threads in 2, 16, 64:
                 calls = census(step, threads)
                 counts = ([max(call[key], 1) for call in calls] for key in ("threads", "tasks"))

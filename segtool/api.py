@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from segtool.devices import choose_device, exact_float32
+from segtool.devices import choose_device
 from segtool.images.array import ArrayReader
 from segtool.images.mask_write import as_mask, mask_series
 from segtool.images.read import ImageFile
 from segtool.inference.predictor import Predictor
 from segtool.inference.segmenter import Segmenter
 from segtool.model.network import Network
+from segtool.precision import Precision
 from segtool.storage.model_file import load
 from segtool.training import train as training
 from segtool.training.request import Request, usual_folder
@@ -24,7 +25,6 @@ from segtool.training.validation import evaluating
 Place = str | os.PathLike[str]
 
 
-@exact_float32()
 def train(
     paths: Place | Sequence[Place],
     out: Place | None = None,
@@ -41,6 +41,7 @@ def train(
     seed: int | None = None,
     resume: bool = False,
     device: str | None = None,
+    precision: Precision = "auto",
 ) -> Network:
     """As `segtool train`. Gives the best model, as `load` would, and warns of each skipped file."""
     sources = tuple(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
@@ -58,6 +59,7 @@ def train(
         masks=None if masks is None else Path(masks),
         ignore=None if ignore is None else str(ignore),
         names=tuple(names),
+        precision=precision,
     )
     outcome = training.train(request, choose_device(device), warn=warnings.warn)
     if outcome and not outcome.finished:
@@ -65,7 +67,6 @@ def train(
     return load(request.out)
 
 
-@exact_float32()
 def predict(
     model: Network | Place,
     image: ArrayLike,
@@ -73,6 +74,7 @@ def predict(
     axes: str | None = None,
     tile: int | None = None,
     strength: float = 1.0,
+    precision: Precision = "auto",
 ) -> np.ndarray:
     """What `segtool reconstruct` or `segment` would write for a file that held `image`.
 
@@ -83,10 +85,11 @@ def predict(
     file, masks = ImageFile(Path("the array"), reader), network.config.masks
     with evaluating(network):
         if masks.classes:
-            made = (as_mask(each.labels, masks) for each in Segmenter(network, tile).planes(file))
+            found = Segmenter(network, tile, precision).planes(file)
+            made = (as_mask(each.labels, masks) for each in found)
             mask = reader.assemble(mask_series(file.series[0], masks, False), made)
             return mask if masks.form == "colours" else reader.without_channels(mask)
-        predictor = Predictor(network, tile, strength)
+        predictor = Predictor(network, tile, strength, precision)
         planes = (prediction.result for prediction in predictor.planes(file))
         return reader.assemble(predictor.describe(file)[0], planes)
 

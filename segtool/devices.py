@@ -1,12 +1,10 @@
 """Choosing a device, and what it can hold."""
 
+import os
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -16,12 +14,14 @@ from segtool.ops.cpu.native import instruction_set, kernels
 from segtool.ops.max_pool import max_pool2d
 
 CPU = torch.device("cpu")
-_CUDNN: Any = torch.backends.cudnn
 _OLDEST_CARD = 70  # Triton's.
 
 
 def choose_device(name: str | None = None, threads: int | None = None) -> torch.device:
-    """CUDA when present, unless `name` says otherwise. Fails now if its kernels do not run."""
+    """CUDA when present, unless `name` says otherwise: under torchrun, this process's own card.
+
+    Fails now if its kernels do not run.
+    """
     if threads is not None:
         torch.set_num_threads(threads)
     elif (allowed := usable_processors()) and allowed < torch.get_num_threads():
@@ -30,6 +30,8 @@ def choose_device(name: str | None = None, threads: int | None = None) -> torch.
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
         raise SegtoolError(f"unknown device {name!r}: use cpu, cuda or cuda:N") from error
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     present = accelerator is not None and accelerator.type == device.type
     count = torch.accelerator.device_count() if present else 0
@@ -52,33 +54,12 @@ def _prepare_gpu(device: torch.device) -> None:
             f"the {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and "
             f"this torch and Triton need {oldest / 10}: use --device cpu"
         )
-    if _CUDNN.conv.fp32_precision != "ieee":
-        _CUDNN.allow_tf32 = False  # The older switch, which torch.compile reads, sets both.
     max_pool2d(torch.empty(1, 1, 2, 2, device=device), 2)
-
-
-@contextmanager
-def exact_float32() -> Iterator[None]:
-    """cuDNN would round a convolution's inputs to TF32's 10 bits. That is coarser than a 12-bit
-    camera, and moves switches. Commands turn it off for good, and library calls within this."""
-    before, _CUDNN.conv.fp32_precision = _CUDNN.conv.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        _CUDNN.conv.fp32_precision = before
 
 
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
-
-
-def training_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 on a card that has it: emulated, it is slower than float32. The CPU's fused kernels
-    are float32."""
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.autocast("cuda", torch.bfloat16)
-    return nullcontext()
 
 
 def memory_of(device: torch.device) -> int:

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from segtool.ops.pauses import paused_seconds
 
 FORWARD, BACKWARD = 0, 1
-OWN_OPS, REMAINDER = "(own ops)", "(between layers)"
+OWN_OPS, REMAINDER, LAUNCHES = "(own ops)", "(between layers)", "(launch overhead)"
+_LAYER_SECONDS, _MOST_HERTZ = 0.002, 3e9
 _BARE = int, float, str, type(None), ModuleType
 
 
@@ -25,7 +26,17 @@ class Clock:
     """Wall time, or CUDA events, which do not hold the GPU up until they are read."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._device, self._busy_until = device, 0.0
+
+    def start(self, seconds: float = _LAYER_SECONDS) -> Any:
+        """As `now`, for a stretch that Python queues within those `seconds`. A GPU is first kept
+        waiting that long, so that the stretch holds its kernels and no wait for their launches."""
+        now = time.perf_counter()
+        if self._device.type == "cuda" and self._busy_until < now + seconds:
+            with torch.cuda.device(self._device):
+                torch.cuda._sleep(int(2 * seconds * _MOST_HERTZ))
+            self._busy_until = max(self._busy_until, now) + 2 * seconds
+        return self.now()
 
     def now(self) -> Any:
         if self._device.type == "cpu":
@@ -108,7 +119,7 @@ class Recorder:
         return times
 
     def _start(self, call: Call, direction: int) -> None:
-        self.running, self._started = (call, direction), self._clock.now()
+        self.running, self._started = (call, direction), self._clock.start()
 
     def _stop(self, *_: object) -> None:
         if self.running:

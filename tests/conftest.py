@@ -34,6 +34,7 @@ if not torch.cuda.is_available():
 
 INSTRUCTION_SETS = native.instruction_sets()
 TRITON = ["cuda" if torch.cuda.is_available() else "interpreter"] if find_spec("triton") else []
+HALVES = [torch.float16] + [torch.bfloat16] * (TRITON == ["cuda"])  # The interpreter has only one.
 
 
 @contextmanager
@@ -47,8 +48,8 @@ def running_on(target):
             patch.setitem(registry.BACKENDS, "cpu", "cuda")
             patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
             # The interpreter's time goes by the number of programs, so it gets larger blocks.
-            patch.setattr("segtool.ops.cuda.launch._BLOCK_BYTES", 1 << 16)
-            import_module("segtool.ops.cuda.launch")._launch.cache_clear()
+            patch.setattr("segtool.ops.cuda.blocks._BLOCK_BYTES", 1 << 16)
+            import_module("segtool.ops.cuda.blocks")._launch.cache_clear()
         native.kernels.cache_clear()
         yield "cuda" if target == "cuda" else "cpu"
     native.kernels.cache_clear()
@@ -127,6 +128,12 @@ def device(request):
 def fused_backend(request):
     with running_on(request.param):
         yield request.param
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, "reference", *TRITON])
+def any_device(request):
+    with running_on(request.param) as name:
+        yield name
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)

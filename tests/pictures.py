@@ -89,6 +89,14 @@ def photo_folder(folder, count=4):
     return folder
 
 
+def mask_folder(photos):
+    """Beside them, with the brighter parts of each as a class."""
+    for path in photos.iterdir():
+        red = np.array(Image.open(path))[..., 0]
+        save(photos.parent / "masks" / f"{path.stem}.png", 255 * np.uint8(red > np.median(red)))
+    return photos.parent / "masks"
+
+
 def random_model(preset="default", *overrides):
     """With weights large enough that every layer shapes the output."""
     torch.manual_seed(0)

@@ -237,7 +237,8 @@ def _is_closed(module: nn.Module) -> bool:
 
 def _modes() -> tuple[Any, ...]:
     saving = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), saving
+    casts = [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
+    return torch.is_grad_enabled(), casts, saving
 
 
 def _chance() -> tuple[Any, ...]:

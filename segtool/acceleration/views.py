@@ -17,7 +17,7 @@ from segtool.acceleration.plan import Plan, asks_exact_types
 from segtool.acceleration.report import Report
 from segtool.ops.cpu.native import kernels
 from segtool.ops.geometry import is_channels_last
-from segtool.ops.registry import is_transformed
+from segtool.ops.registry import conv_dtype, is_transformed
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -89,8 +89,8 @@ class _Runner:
         if self._lazy:
             return "its lazy layers are fused after their first call"
         weight = next(self._conv.parameters())
-        if not (weight.is_cpu and weight.dtype == torch.float32):
-            return "only float32 on the CPU is fused"
+        if conv_dtype(weight) is None:
+            return "only float32 is fused on a CPU, and only 16-bit floats or autocast on a GPU"
         return None
 
     def plan_for(self, leaves: list[Any], structure: Any) -> Plan | None:
@@ -129,7 +129,7 @@ class _View(nn.Module):
         return cls.__bases__[1](*args, **kwargs)  # As a Sequential does for a slice of itself.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if is_transformed() or torch.is_autocast_enabled("cpu") or self._runner.why_stock():
+        if is_transformed() or self._runner.why_stock():
             return self._viewed.forward(*args, **kwargs)
         leaves, structure = pytree.tree_flatten((args, kwargs))
         plan = self._runner.plan_for(leaves, structure)

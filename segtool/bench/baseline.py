@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from segtool.bench.profile import FORMAT_VERSION, Profile, Times
 from segtool.errors import SegtoolError
-from segtool.stopwatch import REMAINDER
+from segtool.stopwatch import LAUNCHES, REMAINDER
 
 # Two runs differ by more than the samples of one do, so the noise is never taken as less than this.
 _LEAST_NOISE, _LEAST_NOISE_MS = 0.05, 0.05
@@ -45,7 +45,8 @@ def read_profile(path: Path) -> Profile:
 
 def compare_profiles(before: Profile, after: Profile) -> Comparison:
     old, new = (
-        {row.name: row for row in p.layers if row.name != REMAINDER} for p in (before, after)
+        {row.name: row for row in p.layers if row.name not in (REMAINDER, LAUNCHES)}
+        for p in (before, after)
     )
     facts: list[tuple[str, object, object]] = [
         (key, before.hardware.get(key), value) for key, value in after.hardware.items()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -37,9 +38,13 @@ class Cost:
 def measure_ceilings(device: torch.device, seconds: float) -> Ceilings:
     """The better of a matmul and a convolution, and a copy larger than a core's cache."""
     scale = 1 if device.type == "cpu" else 4
-    matrix = torch.randn(768 * scale, 768 * scale, device=device)
-    x = torch.randn(4 * scale**3, 128, 32, 32, device=device).to(memory_format=torch.channels_last)
-    weight = torch.randn(128, 128, 3, 3, device=device).to(memory_format=torch.channels_last)
+    casts = torch.is_autocast_enabled(device.type)
+    random = partial(
+        torch.randn, device=device, dtype=torch.get_autocast_dtype(device.type) if casts else None
+    )
+    matrix = random(768 * scale, 768 * scale)
+    x = random(4 * scale**3, 128, 32, 32).to(memory_format=torch.channels_last)
+    weight = random(128, 128, 3, 3).to(memory_format=torch.channels_last)
     source = torch.ones((1 << 22) * scale**2, device=device)
     copy = torch.empty_like(source)
     times = race(

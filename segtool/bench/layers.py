@@ -15,11 +15,11 @@ from segtool.bench.foreign import copy_of
 from segtool.bench.profile import Profile, Row, Times
 from segtool.bench.timing import Timing, take_turns
 from segtool.config.blocks import BlockSpec
-from segtool.devices import hardware
+from segtool.devices import hardware, synchronize
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
 from segtool.ops.geometry import as_channels_last
-from segtool.stopwatch import REMAINDER, Call, Clock, Recorder, tensors_in
+from segtool.stopwatch import LAUNCHES, REMAINDER, Call, Clock, Recorder, tensors_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -69,7 +69,7 @@ def recorded_profile(
     """The table of forward passes that were made for their own sake."""
     times, total = recorder.milliseconds(), Times(forward_ms=total_ms, backward_ms=0)
     rows = [_row(call, [times[label]]) for label, call in recorder.layers().items()]
-    layers = _with_remainder(rows, total)
+    layers = _with_remainder(rows, total, REMAINDER)
     return Profile(hardware=hardware(device), input_shape=shape, layers=layers, total=total)
 
 
@@ -92,6 +92,7 @@ class _Subject:
     def run(self) -> list[float]:
         self._model.zero_grad()
         clock = self._clock
+        synchronize(tensors_in(self._given)[0].device)
         with torch.set_grad_enabled(self._backward):
             args, kwargs = tree_map_only(Tensor, _fresh, self._given)
             start = clock.now()
@@ -130,13 +131,13 @@ class _Subject:
             counted.add(call.module)
             row.replaces = self._report.chains.get(call.module, [])
             rows.append(_with_cost(row, self._costs[label], ceilings))
-        total = _times(totals)
+        total, device = _times(totals), tensors_in(self._given)[0].device
         return Profile(
-            hardware=hardware(tensors_in(self._given)[0].device),
+            hardware=hardware(device),
             input_shape=self._shapes[0],
             other_input_shapes=self._shapes[1:],
             ceilings=ceilings._asdict(),
-            layers=_with_remainder(rows, total),
+            layers=_with_remainder(rows, total, LAUNCHES if device.type == "cuda" else REMAINDER),
             total=total,
             totals_ms=[*map(sum, totals)],
         )
@@ -207,10 +208,10 @@ def _with_cost(row: Row, cost: Cost, ceilings: Ceilings) -> Row:
     return row
 
 
-def _with_remainder(rows: list[Row], total: Times) -> list[Row]:
+def _with_remainder(rows: list[Row], total: Times, name: str) -> list[Row]:
     forward = total.forward_ms - sum(row.forward_ms for row in rows)
     backward = total.backward_ms - sum(row.backward_ms for row in rows)
-    rows = [*rows, Row(name=REMAINDER, forward_ms=forward, backward_ms=backward)]
+    rows = [*rows, Row(name=name, forward_ms=forward, backward_ms=backward)]
     for row in rows:
         row.share = row.ms / total.ms if total.ms else 0.0
     return rows

@@ -1,9 +1,10 @@
 """A whole model beside the fastest ways to run its stock twin."""
 
 import copy
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,13 +17,17 @@ from segtool.bench.steps import stepping, trainer_of
 from segtool.bench.timing import Timing, race, race_in_cycles
 from segtool.data.find import Warn
 from segtool.errors import SegtoolError, first_line
+from segtool.graphs import Graphs
 from segtool.model.network import Network
-from segtool.training.optimizer import REFRESH_EVERY
+from segtool.model.runner import Runner
+from segtool.precision import exact_float32, inner_type
 from segtool.training.timings import StepTimer
 
 OURS, COMPILED, DNCNN = "segtool", "torch.compile", "DnCNN-20"
+HALF_GRAPH = "torch.compile, 16-bit, as a graph"
 PLANAR, CHANNELS_LAST = "torch NCHW", "torch channels_last"
 _LARGEST_MEAN_ERROR = 2e-3  # A near tie can move a switch, and with it a few pixels.
+_WATCHED_STEPS = 8
 
 Run = Callable[[], Any]
 
@@ -49,19 +54,30 @@ class Race:
 
 
 def bench_inference(
-    model: Network, x: Tensor, seconds: float, compiled: bool, dncnn: bool, warn: Warn
+    model: Network,
+    x: Tensor,
+    seconds: float,
+    compiled: bool,
+    dncnn: bool,
+    warn: Warn,
+    precision: str = "auto",
 ) -> Race:
     model = copy.deepcopy(model).eval()
     twin: Any = model.twin()
     for block in twin.blocks():
         block.fold()
     interleaved = copy.deepcopy(twin).to(memory_format=torch.channels_last)
-    variants = {OURS: (model, x), PLANAR: (twin, x.contiguous()), CHANNELS_LAST: (interleaved, x)}
-    if compiled:
-        variants[COMPILED] = _compiled(interleaved, freezing=True), x
-    runs: dict[str, Run] = {}
-    for name, (module, given) in variants.items():
-        runs[name] = torch.no_grad()(lambda module=module, given=given: module(given))
+    stock = _stock_settings(precision)
+    runs: dict[str, Run] = {
+        OURS: partial(Runner(model, precision).unchecked, x),
+        PLANAR: torch.no_grad()(stock(partial(twin, x.contiguous()))),
+        CHANNELS_LAST: torch.no_grad()(stock(partial(interleaved, x))),
+    }
+    if compiled and x.is_cpu:
+        runs[COMPILED] = torch.no_grad()(partial(_compiled(interleaved, freezing=True), x))
+    elif compiled:
+        half = _compiled(copy.deepcopy(interleaved).half(), freezing=True)
+        runs[HALF_GRAPH] = _replayed(torch.no_grad()(partial(half, x.half())), x.device)
     _compile_now(runs, warn)
     runs |= runtimes(model, x)
     expected = runs[PLANAR]()
@@ -70,7 +86,9 @@ def bench_inference(
             raise SegtoolError(f"{name} disagrees with stock torch, so nothing was timed")
     if dncnn:
         runs[DNCNN] = _dncnn(x)
-    return _result(runs, race(runs, x.device, seconds), {}, tuple(x.shape), x.device)
+    times = race(runs, x.device, seconds)
+    runs[OURS] = partial(Runner(model, precision).unchecked, x)  # A replay would allocate nothing.
+    return _result(runs, times, {}, tuple(x.shape), x.device)
 
 
 def bench_training(
@@ -80,34 +98,78 @@ def bench_training(
     seconds: float,
     compiled: bool,
     warn: Warn,
+    precision: str = "auto",
 ) -> Race:
     """Every contender is in the same loop, with the same data, loss and optimiser."""
     with ExitStack() as stack:
-        leader = stack.enter_context(trainer_of(model, picture, overrides))
-        ours, train = leader.model, leader.run.config.train
-        planar, interleaved = ours.twin(), ours.twin()
-        variants: dict[str, tuple[Network, Any]] = {
-            OURS: (ours, ours),
-            PLANAR: (planar, lambda x, **options: planar(x.contiguous(), **options)),
-            CHANNELS_LAST: (interleaved, interleaved),  # As the crops are.
+        leader = stack.enter_context(trainer_of(model, picture, overrides, precision))
+        ours, train, stock = leader.model, leader.run.config.train, _stock_settings(precision)
+        planar, interleaved, single = ours.twin(), ours.twin(), torch.float32
+        variants: dict[str, tuple[Network, Any, torch.dtype, bool]] = {
+            OURS: (ours, ours, leader.learner.dtype, True),
+            PLANAR: (planar, lambda x, **more: planar(x.contiguous(), **more), single, False),
+            CHANNELS_LAST: (interleaved, interleaved, single, False),  # As the crops are.
         }
         if compiled:
-            variants[COMPILED] = (twin := ours.twin()), _compiled(twin, freezing=False)
-        timers = {name: StepTimer(ours, enabled=True) for name in variants}
-        runs: dict[str, Run] = {
-            name: stepping(leader, *variant, timers[name]) for name, variant in variants.items()
-        }
-        _compile_now(runs, warn)
+            twin, dtype = ours.twin(), inner_type(ours.device, "auto", training=True)
+            name = COMPILED if picture.is_cpu else HALF_GRAPH
+            variants[name] = twin, _compiled(twin, freezing=False), dtype, True
+        settings: dict[str, Any] = {OURS: exact_float32(), PLANAR: stock, CHANNELS_LAST: stock}
+        steps = {name: stepping(leader, *variant, warn) for name, variant in variants.items()}
+        steps |= {name: setting(steps[name]) for name, setting in settings.items()}
+        # On a GPU, a step whose phases are timed is not replayed.
+        timers = {name: StepTimer(ours, enabled=True) for name in steps}
+        watched: dict[str, Run] = {name: partial(steps[name], timers[name]) for name in steps}
+        _compile_now(watched, warn)
         kept = {}
-        for name, run in runs.items():
+        for name, run in watched.items():
             with saved_for_backward(variants[name][0], (sizes := list[int]()).append):
                 run()
             kept[name] = sum(sizes)
         timers[OURS].take_shares()
-        times = race_in_cycles(runs, ours.device, seconds, REFRESH_EVERY)
+        runs, unwatched = watched, StepTimer(ours, enabled=False)
+        if not picture.is_cpu:
+            runs = {name: partial(steps[name], unwatched) for name in watched}
+        times = race_in_cycles(runs, ours.device, seconds, leader.learner.optimizer.cycle)
+        for _ in range(0 if picture.is_cpu else _WATCHED_STEPS):
+            watched[OURS]()
         shares = timers[OURS].take_shares()
         shape = train.batch, ours.config.model.channels, train.crop, train.crop
-        return replace(_result(runs, times, kept, shape, ours.device), shares=shares)
+        return replace(_result(watched, times, kept, shape, ours.device), shares=shares)
+
+
+def _stock_settings(precision: str) -> Callable[[Any], Any]:
+    """Torch's defaults, which on a GPU allow TF32, unless we are held to float32 too. cuDNN may
+    search for its fastest methods."""
+
+    @contextmanager
+    def settings() -> Iterator[None]:
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            with exact_float32() if precision == "float32" else nullcontext():
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = before
+
+    return settings()
+
+
+def _replayed(run: Run, device: torch.device) -> Run:
+    """Its first call compiles and captures."""
+
+    @cache
+    def captured() -> tuple[Callable[[], None], Any]:
+        graphs = Graphs(device)
+        with graphs.rehearsal():
+            run()
+        return graphs.capture(run)
+
+    def replayed() -> Any:
+        replay, result = captured()
+        replay()
+        return result
+
+    return replayed
 
 
 def _compiled(twin: Network, freezing: bool) -> Any:
@@ -117,16 +179,16 @@ def _compiled(twin: Network, freezing: bool) -> Any:
 
 
 def _compile_now(runs: dict[str, Run], warn: Warn) -> None:
-    if COMPILED not in runs:
+    if (name := COMPILED if COMPILED in runs else HALF_GRAPH) not in runs:
         return
     from torch._inductor import config  # Slow to import.
 
     try:
         with config.patch(freezing=True):  # Dynamo reads this one before the options above apply.
-            runs[COMPILED]()
+            runs[name]()
     except RuntimeError as error:
         warn(f"torch.compile failed here and is left out: {first_line(error)}")
-        del runs[COMPILED]
+        del runs[name]
 
 
 def _dncnn(x: Tensor) -> Run:
@@ -149,7 +211,7 @@ def _result(
 ) -> Race:
     contenders = []
     for name, run in runs.items():
-        peak = None if name in (ONNX_RUNTIME, OPENVINO) else _peak(run, device)
+        peak = None if name in (ONNX_RUNTIME, OPENVINO, HALF_GRAPH) else _peak(run, device)
         contenders.append(Contender(name, *times[name], peak, kept.get(name)))
     best = min((c for c in contenders if c.name not in (OURS, DNCNN)), key=lambda c: c.ms)
     ratio = kept[OURS] / kept[best.name] if kept else None

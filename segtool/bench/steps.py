@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from segtool.data.find import Warn
 from segtool.images.picture import Picture, as_values
 from segtool.images.write import write_picture
 from segtool.model.network import Network
 from segtool.tasks import task_of
-from segtool.training.feed import feed
+from segtool.tasks.protocol import Model
 from segtool.training.loop import Trainer
-from segtool.training.optimizer import EARLY_STEPS
+from segtool.training.optimizer import SETTLED_STEPS
 from segtool.training.request import Request
+from segtool.training.step import Learner
+from segtool.training.steps import DeviceSteps, steps_for
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.train import prepare
@@ -26,7 +29,9 @@ _WARMING_SAMPLES = 500
 
 
 @contextmanager
-def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> Iterator[Trainer]:
+def trainer_of(
+    model: Network, x: Tensor, overrides: tuple[str, ...] = (), precision: str = "auto"
+) -> Iterator[Trainer]:
     """A segmenter's classes are bands of brightness, and a target is the picture itself."""
     pixels = (255 * as_values(x)).round().astype(np.uint8)
     outputs, guide = model.config.model.output_channels, task_of(model.config).guide
@@ -48,6 +53,7 @@ def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> It
             init=model,
             masks=folder / "guides" if guide == "masks" else None,
             targets=folder / "guides" if guide == "targets" else None,
+            precision=precision,
         )
         trainer = prepare(request, model.device, Team(), lambda message: None, stack)[0]
         trainer.study()
@@ -58,17 +64,18 @@ def trainer_of(model: Network, x: Tensor, overrides: tuple[str, ...] = ()) -> It
 
 
 def stepping(
-    leader: Trainer, model: Network, forward: Callable[..., Tensor], timer: StepTimer
-) -> Callable[[], None]:
+    leader: Trainer, model: Network, forward: Model, dtype: torch.dtype, replays: bool, warn: Warn
+) -> Callable[[StepTimer], None]:
     """Takes steps with `model` on the leader's crops, from where the optimiser has settled down.
 
     The learning rate is zero, so that the weights stay. Crops are always of the full size, so that
-    torch.compile has one shape to tune for.
+    torch.compile has one shape to tune for. Only one that `replays` is captured on a GPU.
     """
-    run = leader.run.model_copy(update={"step": EARLY_STEPS})
-    trainer = Trainer(run, leader.folder, model.train(), leader.cache, [], leader.team)
-    trainer.shared_model = forward
-    side = leader.task.side
-    steps = (step for step in count(1) if side(step) == side(0))
-    coming = feed(leader.task, leader.cache, 0, steps, range(run.config.train.batch), model.device)
-    return partial(trainer.step, coming, timer, 0.0)
+    learner = Learner(model.train(), leader.task, leader.team, dtype)
+    learner.forward = forward
+    steps, side = steps_for(learner, leader.cache, 0, warn), leader.task.side
+    steps.restock()
+    if isinstance(steps, DeviceSteps) and not replays:
+        steps.graphs = None
+    numbers, crops = count(SETTLED_STEPS + 1), (n for n in count(1) if side(n) == side(0))
+    return lambda timer: steps.take(next(numbers), 0.0, timer, next(crops))

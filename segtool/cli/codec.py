@@ -17,6 +17,7 @@ def encode(
     ] = False,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def encode(
     from segtool.storage.model_file import identify, load
 
     network = load(model).to(choose_device(device, threads))
-    codec, problems = Codec(Predictor(network)), output.Problems()
+    codec, problems = Codec(Predictor(network, precision=precision)), output.Problems()
     settings = identify(network), latent_only
     plan = plan_jobs(
         [path], out, lambda _: ".safetensors", settings=settings, force=force, warn=problems
@@ -58,6 +59,7 @@ def decode(
     quality: options.Quality = None,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -73,7 +75,7 @@ def decode(
 
     require_writable(out, quality)
     guard([out], [file], force)
-    codec = Codec(Predictor(load(model).to(choose_device(device, threads))))
+    codec = Codec(Predictor(load(model).to(choose_device(device, threads)), precision=precision))
     height, width = codec.decode(Job(file, out), quality).size
     if json:
         output.print_json({"output": out, "width": width, "height": height})

@@ -28,6 +28,7 @@ def denoise(
     compare: options.Compare = False,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -54,15 +55,18 @@ def denoise(
         model = results.plan.run_folder(budget)
         resume = (model / CHECKPOINT_FILE).exists()
         sources = tuple(job.source for job in results.plan.jobs)
-        request = Request(sources, model, _PRESET, minutes=budget, resume=resume)
+        request = Request(
+            sources, model, _PRESET, minutes=budget, resume=resume, precision=precision
+        )
         with training_display() as report:  # A file that cannot be read is named with the results.
-            outcome = train(request, where, report, tell=partial(output.say, "note"))
+            tell, alert = partial(output.say, "note"), partial(output.say, "warning")
+            outcome = train(request, where, report, tell=tell, alert=alert)
         if outcome is None:
             return
         if not outcome.finished:
             output.say("error", "interrupted: run the same command to carry on")
             sys.exit(1)
-    results.make(Predictor(load(model).to(where), strength=strength))
+    results.make(Predictor(load(model).to(where), strength=strength, precision=precision))
     results.report(json, model=model)
     if not (json or given):
         output.line(f"For more pictures like these, add --model {model}", "dim")

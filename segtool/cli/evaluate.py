@@ -31,6 +31,7 @@ def evaluate(
     csv: options.Csv = None,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -63,10 +64,11 @@ def evaluate(
     result: Any
     if masks:
         config = with_ignored(network.config, ignore).masks
-        result = evaluate_masks(Segmenter(network), path, masks, config, problems, track)
+        segmenter = Segmenter(network, precision=precision)
+        result = evaluate_masks(segmenter, path, masks, config, problems, track)
     else:
         result = evaluate(
-            Predictor(network),
+            Predictor(network, precision=precision),
             path,
             targets=targets,
             noise=noise,

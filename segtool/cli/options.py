@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 from typer import Option
@@ -33,6 +33,10 @@ def positive(value: float | None) -> float | None:
 
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA when present.")
+]
+Precision = Annotated[
+    Literal["auto", "float32"],
+    Option(help="On a GPU, auto works in 16-bit floats between the network's layers."),
 ]
 Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Default: all cores.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]

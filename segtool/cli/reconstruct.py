@@ -29,6 +29,7 @@ def reconstruct(
     tile: options.Tile = None,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -40,7 +41,8 @@ def reconstruct(
     from segtool.storage.model_file import identify, load
 
     network = load(model).to(choose_device(device, threads))
-    predictor, settings = Predictor(network, tile, strength), (identify(network), strength)
+    predictor = Predictor(network, tile, strength, precision)
+    settings = identify(network), strength
     results = Results(paths, out, format, quality, compare, force, settings)
     recorder = Recorder(network, Clock(network.device)) if timings else None
     made, profile = results.make(predictor, recorder), None
@@ -105,6 +107,7 @@ class Results:
             lambda job: reconstruct(predictor, job, self._quality, recorder),
             Reconstruction,
             self.problems,
+            1 if recorder else predictor.workers,
         )
         self._made = list(progress(work, len(self.plan.jobs), "Writing"))
         return self._made

@@ -27,6 +27,7 @@ def segment(
     tile: options.Tile = None,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -43,7 +44,7 @@ def segment(
     from segtool.storage.outputs import guard
 
     network = load(model).to(choose_device(device, threads))
-    segmenter, problems = Segmenter(network, tile), output.Problems()
+    segmenter, problems = Segmenter(network, tile, precision), output.Problems()
     fits_png = segmenter.masks.dtype in ("uint8", "uint16")
     plan = plan_jobs(
         paths,
@@ -61,7 +62,7 @@ def segment(
     if csv:
         require_suffix(csv, ".csv")
         guard([csv], [job.source for job in plan.jobs], force)
-    work = plan.run(lambda job: segment(segmenter, job), Segmented, problems)
+    work = plan.run(lambda job: segment(segmenter, job), Segmented, problems, segmenter.workers)
     results = list(output.progress(work, len(plan.jobs), "Segmenting"))
     if csv and results:
         output.write_csv(csv, [row for result in results for row in _rows(result)])

@@ -49,6 +49,7 @@ def train(
     ] = None,
     timings: Annotated[bool, Option("--timings", help="Show where a step's time goes.")] = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -63,8 +64,9 @@ def train(
     settings = tuple(overrides or ())
     classes = tuple(name.strip() for name in names.split(",")) if names else ()
     budget = steps, minutes, seed, resume
+    guides = masks, ignore, classes
     request = Request(
-        tuple(paths), out, config, settings, targets, *budget, timings, init, masks, ignore, classes
+        tuple(paths), out, config, settings, targets, *budget, timings, init, *guides, precision
     )
     with training_display() as report:
         outcome = train(
@@ -73,6 +75,7 @@ def train(
             report,
             output.Problems(),
             partial(output.say, "note"),
+            partial(output.say, "warning"),
         )
     if outcome is None:
         return

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from segtool.data.example import Example
 
-_SMALLEST_SIDE = 3
+SMALLEST_SIDE = 3
 _JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # That of `PCG64.jumped`: the period over phi.
-PADDING = 0.5, 0.5, 0, 0
+_PADDING = 0.5, 0.5, 0, 0
 
 
 class Sample(NamedTuple):
@@ -32,14 +32,11 @@ class Batch(NamedTuple):
     """Whatever else the task's loss needs."""
 
     def to(self, device: torch.device) -> "Batch":
-        if device.type == "cpu":
-            return self
-        return Batch._make(t if t is None else sent(t, device) for t in self)
-
-
-def sent(x: Tensor, device: torch.device) -> Tensor:
-    """Without waiting for a GPU."""
-    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x.to(device)
+        return (
+            self
+            if device.type == "cpu"
+            else Batch._make(t if t is None else t.to(device) for t in self)
+        )
 
 
 Sampler = Callable[[list[Example], int, np.random.Generator], Sample]
@@ -60,11 +57,11 @@ def draw(examples: list[Example], sampler: Sampler, key: tuple[int, ...], places
 def stack(samples: list[Sample]) -> Batch:
     """Smaller samples are padded with grey. With no target, the input is its own."""
     sizes = [sample.input.shape[:2] for sample in samples]
-    size = tuple(max(_SMALLEST_SIDE, *lengths) for lengths in zip(*sizes, strict=True))
+    size = tuple(max(SMALLEST_SIDE, *lengths) for lengths in zip(*sizes, strict=True))
     if any(s.weight is not None or s.input.shape[:2] != size for s in samples):
         samples = [sample._replace(weight=_weight(sample)) for sample in samples]
     tensors: list[Tensor | None] = []
-    for arrays, padding in zip(zip(*samples, strict=True), PADDING, strict=True):
+    for arrays, padding in zip(zip(*samples, strict=True), _PADDING, strict=True):
         if arrays[0] is None:
             tensors.append(None)
             continue

@@ -21,8 +21,8 @@ WHOLE_BYTES, ROLLING_BYTES = 450_000_000, 300_000_000
 _FIRST_PIXELS, _FIRST_PICTURES = 150_000_000, 256
 _KEPT_PIXELS, _PIECE_SIDE = 1 << 20, 256  # Of a large picture, as scattered square pieces.
 # The network's multiplications that earn the decoding of one pixel: about a tenth of a CPU's time.
-# A GPU's steps are larger, and leave the cores free to decode.
 _PRICE = 3500.0
+_GPU_STEPS_PER_ADVANCE = 16  # Or a few decoders could not keep up with its steps.
 _PIXELS_PER_FILE = 50_000  # What opening a file costs.
 
 
@@ -100,6 +100,11 @@ class Cache:
                 del self.examples[: len(oldest)]
                 first, self._size = first + 1, self._size - _bytes(oldest)
         self.state = CacheState(first, end, credit)
+
+    def advance_rarely(self, step: int) -> None:
+        """In its place, on a GPU."""
+        if step % _GPU_STEPS_PER_ADVANCE == 0:
+            self.advance()
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

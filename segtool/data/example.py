@@ -48,6 +48,12 @@ class Example(NamedTuple):
         return self.anchors[self.anchors[:, 2] == label]
 
     def random_crop(self, side: int, rng: np.random.Generator) -> "Example":
+        return self.square(self.random_corner(side, rng), side)
+
+    def square(self, corner: tuple[int, int], side: int) -> "Example":
+        return self.crop(slice(corner[0], corner[0] + side), slice(corner[1], corner[1] + side))
+
+    def random_corner(self, side: int, rng: np.random.Generator) -> tuple[int, int]:
         top, left = (int(rng.random() * (max(length - side, 0) + 1)) for length in self.size)
         if self.anchors is not None and len(self.anchors):
             anchor = self.anchors[int(rng.random() * len(self.anchors))]
@@ -55,7 +61,7 @@ class Example(NamedTuple):
                 max(min(int(at) - int(rng.random() * side), length - side), 0)
                 for at, length in zip(anchor, self.size, strict=False)
             )
-        return self.crop(slice(top, top + side), slice(left, left + side))
+        return top, left
 
     def copy(self) -> "Example":
         """One that does not keep the whole of a large picture alive."""

@@ -7,9 +7,8 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from segtool.config.signals import DType
-from segtool.errors import SegtoolError
 from segtool.images.levels import Range
-from segtool.images.picture import Picture, stored_as
+from segtool.images.picture import Picture
 from segtool.images.series import Facts, Series
 from segtool.images.tiff_description import recast
 
@@ -75,21 +74,13 @@ class Conversion(Facts):
         scaled = np.divide(x, channels.range.span, dtype=_working(x.dtype), order="C")
         return scaled.astype(np.float32, copy=False)
 
-    def leave(self, y: np.ndarray, pixels: np.ndarray, trip: Pass) -> np.ndarray:
-        """The network's (H, W, C) output for `pixels`, in the result's units and type."""
-        source, result = trip
-        count, dtype = result.stop - result.start, np.dtype(self.dtype)
-        y = y.mean(2, keepdims=True) if y.shape[2] > count else y
-        if np.isnan(y.max()):
-            raise SegtoolError("the model gives NaN for this picture: its weights are not usable")
-        values = np.multiply(y, result.range.span, dtype=_working(dtype))
-        if result.range.black:
-            values += result.range.black
-        given = source.of(pixels)
-        if (held := self._held(given, source.range)) is not given:
-            excess = (given - held) * (self.gain * result.range.span / source.range.span)
-            values += excess if excess.shape[2] == count else excess.mean(2, keepdims=True)
-        return stored_as(values, dtype)
+    def limits(self, scale: Range) -> tuple[float, float]:
+        """Of the values that the network sees."""
+        return scale.black - self.headroom * scale.span, scale.white + self.headroom * scale.span
+
+    def can_exceed(self, of_bytes: bool, scale: Range) -> bool:
+        low, high = self.limits(scale)
+        return not (of_bytes and low <= 0 and high >= 255)
 
     def beyond(self, pixels: np.ndarray) -> np.ndarray:
         """Which values have an excess that goes around the network."""
@@ -128,11 +119,8 @@ class Conversion(Facts):
 
     def _held(self, pixels: np.ndarray, scale: Range) -> np.ndarray:
         """`pixels` itself, if none is beyond the headroom."""
-        low, high = (
-            end + sign * self.headroom * scale.span
-            for end, sign in zip(scale, (-1, 1), strict=True)
-        )
-        if pixels.dtype == np.uint8 and low <= 0 and high >= 255:
+        low, high = self.limits(scale)
+        if not self.can_exceed(pixels.dtype == np.uint8, scale):
             return pixels
         if low <= float(pixels.min()) and float(pixels.max()) <= high:
             return pixels

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from segtool import ops
+from segtool.devices import CPU
 from segtool.images.levels import Range
-from segtool.images.picture import Picture, as_tensor
+from segtool.images.picture import Picture
+from segtool.images.tensors import as_floats, sent
 from segtool.ops.similarity import similarity
 
 BEST_PSNR = 100.0  # Stands for a perfect match, as neither a mean nor JSON can hold infinity.
 _WINDOW = 7
-_TILE = 384
+_CPU_TILE, _GPU_TILE = 384, 2048
 _FARTHEST = 1e6  # In ranges. Beyond this, squares would overflow.
 
 
@@ -30,17 +32,18 @@ def psnr(mean_square: float) -> float:
 class Tally:
     """Scores all the planes of a file as one."""
 
-    def __init__(self) -> None:
-        self._sums = np.zeros(4)
+    def __init__(self, device: torch.device = CPU) -> None:
+        self._sums, self._device = np.zeros(4), device
+        self._tile = _CPU_TILE if device.type == "cpu" else _GPU_TILE
 
     def add(self, picture: Picture, truth: Picture, ours: Range, theirs: Range) -> None:
         """Each is scaled by its range. Values that either picture hides do not count."""
         height, width = truth.size
         window = min(_WINDOW, height), min(_WINDOW, width)
-        for top in range(0, height, _TILE):
-            for left in range(0, width, _TILE):
-                rows = slice(top, top + _TILE + window[0] - 1)
-                columns = slice(left, left + _TILE + window[1] - 1)
+        for top in range(0, height, self._tile):
+            for left in range(0, width, self._tile):
+                rows = slice(top, top + self._tile + window[0] - 1)
+                columns = slice(left, left + self._tile + window[1] - 1)
                 parts = picture.crop(rows, columns), truth.crop(rows, columns)
                 self._add_tile(parts, (ours, theirs), window)
 
@@ -52,12 +55,12 @@ class Tally:
     def _add_tile(
         self, parts: tuple[Picture, Picture], ranges: tuple[Range, Range], window: tuple[int, int]
     ) -> None:
-        x, y = torch.broadcast_tensors(*map(_values, parts, ranges))
+        x, y = torch.broadcast_tensors(*map(self._values, parts, ranges))
         visible = None
         for hidden in (part.hidden for part in parts if part.hidden is not None):
-            visible = as_tensor(~hidden) * (torch.ones_like(x) if visible is None else visible)
+            visible = self._batch(~hidden) * (torch.ones_like(x) if visible is None else visible)
             x, y = x.where(visible > 0, 0), y.where(visible > 0, 0)
-        own = np.s_[..., :_TILE, :_TILE]
+        own = np.s_[..., : self._tile, : self._tile]
         self._sums[:2] += _weighted(
             (x - y).square_()[own], None if visible is None else visible[own]
         )
@@ -65,12 +68,14 @@ class Tally:
             shares = None if visible is None else ops.avg_pool2d(visible, window, 1)
             self._sums[2:] += _weighted(similarity(x, y, window), shares)
 
+    def _values(self, picture: Picture, scale: Range) -> Tensor:
+        values = as_floats(self._batch(picture.pixels))
+        values = (values.sub_(scale.black) if scale.black else values).div_(scale.span)
+        of_bytes = picture.pixels.dtype == np.uint8
+        return (values if of_bytes else values.clamp_(-_FARTHEST, _FARTHEST)).float()
 
-def _values(picture: Picture, scale: Range) -> Tensor:
-    pixels = picture.pixels
-    values = as_tensor(pixels.astype(np.result_type(pixels, np.float32), order="C"))
-    values = (values.sub_(scale.black) if scale.black else values).div_(scale.span)
-    return (values if pixels.dtype == np.uint8 else values.clamp_(-_FARTHEST, _FARTHEST)).float()
+    def _batch(self, values: np.ndarray) -> Tensor:
+        return sent(values, self._device)[None].permute(0, 3, 1, 2)
 
 
 def _weighted(values: Tensor, weights: Tensor | None) -> tuple[float, float]:

@@ -94,10 +94,13 @@ def alpha_as(alpha: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def stored_as(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Floats as the nearest values that the type holds. Uses `values` up."""
     if dtype.kind != "f":
-        limits = np.iinfo(dtype)
-        # The largest 64-bit integer would round up, and out of range, as a float.
-        values.clip(limits.min, np.nextafter(float(limits.max), 0), out=values).round(out=values)
+        values.clip(np.iinfo(dtype).min, largest_float(dtype), out=values).round(out=values)
     return values.astype(dtype, copy=False)
+
+
+def largest_float(dtype: np.dtype) -> float:
+    """That rounds to one of those integers. The largest 64-bit one would round up, out of range."""
+    return float(np.nextafter(float(np.iinfo(dtype).max), 0))
 
 
 def upright(array: np.ndarray, orientation: int | None) -> np.ndarray:

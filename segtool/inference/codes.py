@@ -18,8 +18,10 @@ from segtool.images.conversion import Pass
 from segtool.images.picture import Picture, stored_as
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
+from segtool.images.tensors import entered, sent
 from segtool.images.write import write_image
 from segtool.inference.jobs import Job
+from segtool.inference.pipeline import read_planes
 from segtool.inference.predictor import Predictor
 from segtool.inference.tiles import Tile
 from segtool.model.layers import Bridge
@@ -70,7 +72,7 @@ class Codec:
         layouts = [_layout(self._shape, part) for part in header.parts]
         size = sum(math.prod(shape) * t.itemsize for each in layouts for shape, t in each.values())
         require_memory(CPU, 3 * size, f"the code of {job.source}")
-        pictures = map(file.read, range(len(file)))
+        pictures = read_planes(file, self._predictor.workers)
         parts = [self._encode_part(part, pictures) for part in header.parts]
         latent_shape = tuple(parts[0]["latent"].shape)
         if latent_only:
@@ -120,10 +122,11 @@ class Codec:
         tensors = {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
         for plane, picture in zip(range(part.series.planes), pictures, strict=False):
             pixels = picture.filled()
-            for row, trip in enumerate(conversion.passes, plane * len(conversion.passes)):
-                for tile in self._predictor.tiles(picture.size):
-                    x = self._predictor.tensor(conversion.enter(pixels[tile.seen], trip.source))
-                    self._store(tensors, row, tile, self._network.encode(x))
+            for tile in self._predictor.tiles(picture.size):
+                seen = sent(pixels[tile.seen], self._network.device)
+                for row, trip in enumerate(conversion.passes, plane * len(conversion.passes)):
+                    x = self._predictor.filling(entered(conversion, seen, trip.source))
+                    self._store(tensors, row, tile, self._predictor.runner.encode(x))
             outside = conversion.beyond(pixels)
             if picture.missing is not None:
                 outside |= picture.missing
@@ -171,7 +174,7 @@ class Codec:
             yield self._predictor.render(picture, pixels, conversion, series, run)
 
     def _decode_tile(
-        self, tensors: Tensors, first: int, number: int, _: Pass, tile: Tile
+        self, tensors: Tensors, first: int, number: int, _: Pass, tile: Tile, __: Tensor
     ) -> Tensor:
         row, device, bridges = slice(first + number, first + number + 1), self._network.device, []
         depth = len(self._shape.encoder)
@@ -185,7 +188,7 @@ class Codec:
                 switches = Switches(packed.contiguous().to(device), g, shape)
             bridges.append(Bridge((g.height, g.width), switches))
         latent = tensors["latent"][row, :, *tile.pooled(depth).seen]
-        return self._network.decode(Code(latent.to(device), bridges, tile.size))
+        return self._predictor.runner.decode(Code(latent.to(device), bridges, tile.size))
 
 
 def _layout(shape: ModelConfig, part: Part) -> Layout:

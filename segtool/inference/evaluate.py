@@ -72,7 +72,7 @@ def _score(
         scale = (sigma or 0) / 255 * file.range(file.series[0]).span
         return rng.standard_normal(shape, np.float32) * scale
 
-    tally, truths = Tally(), target or file
+    tally, truths = Tally(predictor.network.device), target or file
     for number, made in enumerate(predictor.planes(file, noise if sigma else None)):
         truth, series = target.read(number) if target else made.source, truths.series_of(number)
         if truth.channels != made.result.channels and min(truth.channels, made.result.channels) > 1:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 from segtool.data.find import SUFFIXES, Warn, comparable, find_named
 from segtool.errors import SegtoolError
 from segtool.files import destination
+from segtool.inference.pipeline import side_by_side
 from segtool.storage.journal import Journal, state_of
 from segtool.storage.outputs import guard, mark_output_folder
 
@@ -48,21 +50,30 @@ class Plan(NamedTuple):
         return self.folder / f"{name}-{state_of([job.source for job in self.jobs], settings)[:6]}"
 
     def run(
-        self, work: Callable[[Job], Result], kind: type[Result], warn: Warn
+        self, work: Callable[[Job], Result], kind: type[Result], warn: Warn, workers: int = 1
     ) -> Iterator[Result]:
-        """In a batch, a file that fails is reported and the rest go on."""
+        """In a batch, a file that fails is reported and the rest go on. Results come in order."""
         if (journal := self.journal) is None:
             yield work(self.jobs[0])
             return
         mark_output_folder(self.folder)
         adapter, failed = TypeAdapter(kind), False
-        for job in self.jobs:
-            if (recorded := journal.result(job.source, job.outputs)) is not None:
-                yield adapter.validate_python(json.loads(recorded))
-                continue
+        recorded = {job: journal.result(job.source, job.outputs) for job in self.jobs}
+        due = [job for job in self.jobs if recorded[job] is None]
+        for job in due:
+            journal.sweep(job.source, job.outputs)
+
+        def begin(job: Job) -> tuple[Path, Callable[[], Result]]:
             journal.note(job.source, job.outputs)
+            return job.source, partial(work, job)
+
+        outcomes = side_by_side(map(begin, due), workers)
+        for job in self.jobs:
+            if (known := recorded[job]) is not None:
+                yield adapter.validate_python(json.loads(known))
+                continue
             try:
-                result = work(job)
+                result = next(outcomes)()
             except SegtoolError as error:
                 failed = True
                 warn(str(error))

@@ -1,7 +1,9 @@
 """A trained model at work on whole files, with its task's scaling and its tiles."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +12,20 @@ from torch import Tensor
 
 from segtool.errors import UsageError
 from segtool.images.conversion import Conversion, Pass
-from segtool.images.picture import Picture, as_tensor, as_values
+from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
+from segtool.images.tensors import entered, left, received, sent
+from segtool.inference.pipeline import read_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network
+from segtool.model.runner import Runner
 from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
 _DRIFT, _CORRECTIONS = 0.004, 3  # Of a channel's mean. Clipping and rounding resist a correction.
 _REMEMBERED_VALUES = 50_000_000
+_SUMMED_AT_ONCE = 1 << 18, 1 << 24  # On a CPU, and on a GPU.
 
 
 class Prediction(NamedTuple):
@@ -30,10 +36,19 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, network: Network, tile: int | None = None, strength: float = 1.0) -> None:
+    def __init__(
+        self,
+        network: Network,
+        tile: int | None = None,
+        strength: float = 1.0,
+        precision: str = "auto",
+    ) -> None:
         """`strength` blends from the input, at 0, to the network's output."""
         self.network, self.task, self._tile = network, task_of(network.config), tile
         self._strength, shape = strength, network.config.model
+        self.runner, self.workers = Runner(network, precision), workers_for(network.device)
+        self.lock = threading.Lock()
+        """Threads take turns at the device."""
         if network.config.masks.classes:
             raise UsageError(
                 "this model segments: use `segtool segment`, or `segtool evaluate` with --masks"
@@ -56,21 +71,22 @@ class Predictor:
         self, file: ImageFile, noise: Callable[[tuple[int, ...]], np.ndarray] | None = None
     ) -> Iterator[Prediction]:
         """One at a time. `noise` makes what is added to a plane of that shape, unclipped."""
-        number = 0
-        for series, conversion in zip(file.series, self.conversions(file), strict=True):
-            for _ in range(series.planes):
-                picture, start = file.read(number), working_seconds()
-                added = noise(picture.pixels.shape) if noise else None
-                result = self._predict(picture, conversion, series, added)
-                yield Prediction(picture, result, conversion, 1000 * (working_seconds() - start))
-                number += 1
+        conversions = self.conversions(file)
+        pictures = read_planes(file, self.workers)
+        for series, conversion in zip(file.series, conversions, strict=True):
+            for picture in islice(pictures, series.planes):
+                pixels, added = picture.filled(), noise(picture.pixels.shape) if noise else None
+                with self.lock:
+                    start = working_seconds()
+                    result = self._predict(picture, pixels, conversion, series, added)
+                    milliseconds = 1000 * (working_seconds() - start)
+                yield Prediction(picture, result, conversion, milliseconds)
 
     def tiles(self, size: tuple[int, int]) -> Iterator[Tile]:
         return cut(self.network, size, self._tile)
 
-    def tensor(self, values: np.ndarray) -> Tensor:
-        """(H, W, C) to the network's input."""
-        x = as_tensor(values).to(self.network.device)
+    def filling(self, x: Tensor) -> Tensor:
+        """With a lone channel repeated to fill the network's."""
         return x.expand(-1, self.network.config.model.channels, -1, -1)
 
     @torch.inference_mode()
@@ -80,33 +96,39 @@ class Predictor:
         pixels: np.ndarray,
         conversion: Conversion,
         series: Series,
-        run: Callable[[int, Pass, Tile], Tensor],
+        run: Callable[[int, Pass, Tile, Tensor], Tensor],
     ) -> Picture:
         """The result for `picture`, whose filled values are `pixels`. `run` gives the network's
-        output for a numbered pass over a tile."""
+        output for a numbered pass over a tile, and is given the pixels that the tile sees."""
         out = np.empty((*picture.size, conversion.channels), conversion.dtype)
-        for number, trip in enumerate(conversion.passes):
-            for tile in self.tiles(picture.size):
-                y = as_values(run(number, trip, tile)[..., *tile.kept_within_seen])
-                values = conversion.leave(y, pixels[tile.kept], trip)
-                trip.result.of(out)[tile.kept] = values
+        for tile in self.tiles(picture.size):
+            seen, kept = sent(pixels[tile.seen], self.network.device), tile.kept_within_seen
+            for number, trip in enumerate(conversion.passes):
+                y = run(number, trip, tile, seen)[..., *kept]
+                trip.result.of(out)[tile.kept] = received(left(conversion, y, seen[kept], trip))
         return conversion.finish(out, picture, conversion.describe(series))
 
     def _predict(
-        self, picture: Picture, conversion: Conversion, series: Series, noise: np.ndarray | None
+        self,
+        picture: Picture,
+        pixels: np.ndarray,
+        conversion: Conversion,
+        series: Series,
+        noise: np.ndarray | None,
     ) -> Picture:
-        pixels, shifts = picture.filled(), np.zeros(picture.channels, np.float32)
+        device, shifts = self.network.device, np.zeros(picture.channels, np.float32)
         outputs: dict[tuple[int, str], Tensor] = {}
         # With added noise, the picture is the truth, and its means are not the model's to know.
         keeping_means = self.task.denoises and noise is None
         remembering = keeping_means and pixels.size <= _REMEMBERED_VALUES
 
-        def run(number: int, trip: Pass, tile: Tile) -> Tensor:
+        def run(number: int, trip: Pass, tile: Tile, seen: Tensor) -> Tensor:
             if (y := outputs.get((number, str(tile)))) is None:
-                values = conversion.enter(pixels[tile.seen], trip.source)
+                x = entered(conversion, seen, trip.source)
                 if noise is not None:
-                    values += trip.source.of(noise)[tile.seen] / trip.source.range.span
-                y = self.network(x := self.tensor(values))
+                    added = trip.source.of(noise)[tile.seen] / trip.source.range.span
+                    x += sent(added, device).permute(2, 0, 1)
+                y = self.runner(x := self.filling(x))
                 y = y if self._strength == 1 else x.lerp(y, self._strength)
                 if remembering:
                     outputs[number, str(tile)] = y
@@ -115,25 +137,33 @@ class Predictor:
             return y + y.new_tensor(trip.result.of(shifts) / trip.result.range.span)[:, None, None]
 
         result = self.render(picture, pixels, conversion, series, run)
-        for _ in range(_CORRECTIONS * keeping_means):
-            if not (excess := _excess_drift(picture, result, conversion)).any():
+        if not keeping_means:
+            return result
+        before = _means(picture.pixels, picture.hidden, device)
+        for _ in range(_CORRECTIONS):
+            after = _means(result.pixels, picture.hidden, device)
+            if not (excess := _excess_drift(before, after, conversion)).any():
                 break
             shifts -= excess
             result = self.render(picture, pixels, conversion, series, run)
         return result
 
 
-def _excess_drift(source: Picture, result: Picture, conversion: Conversion) -> np.ndarray:
+def _means(pixels: np.ndarray, hidden: np.ndarray | None, device: torch.device) -> np.ndarray:
+    """Of what each channel shows."""
+    sums = torch.zeros(pixels.shape[1:], dtype=torch.float64, device=device)
+    step = max(_SUMMED_AT_ONCE[device.type != "cpu"] // pixels[0].size, 1)
+    for rows in (slice(top, top + step) for top in range(0, len(pixels), step)):
+        values = sent(pixels[rows], device).double()
+        sums += (
+            values if hidden is None else values.masked_fill(sent(hidden[rows], device), 0)
+        ).sum(0)
+    count = math.prod(pixels.shape[:2]) - (0 if hidden is None else hidden.sum((0, 1)))
+    return sums.sum(0).cpu().numpy() / np.maximum(count, 1)
+
+
+def _excess_drift(before: np.ndarray, after: np.ndarray, conversion: Conversion) -> np.ndarray:
     """How far each channel's mean has moved beyond what a measurement can bear."""
-    shown = True if source.hidden is None else ~source.hidden
-    count = (
-        np.maximum(np.broadcast_to(shown, source.pixels.shape).sum((0, 1)), 1)
-        if source.hidden is not None
-        else math.prod(source.size)
-    )
-    before, after = (
-        p.pixels.sum(0, np.float64, where=shown).sum(0) / count for p in (source, result)
-    )
     blacks = np.concatenate([[s.range.black] * (s.stop - s.start) for s, _ in conversion.passes])
     allowed = _DRIFT * np.minimum(np.abs(before), np.abs(before - blacks))
     drift = after - before

@@ -1,7 +1,7 @@
 """Passing image files through a model."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from segtool.images.read import ImageFile
 from segtool.images.sheet import comparison, sheet
 from segtool.images.write import TIFF_SUFFIXES, write_image, write_picture
 from segtool.inference.jobs import Job
+from segtool.inference.pipeline import ahead
 from segtool.inference.predictor import Predictor
 from segtool.stopwatch import Recorder
 
@@ -47,7 +48,8 @@ def reconstruct(
 ) -> Reconstruction:
     """A stack's sheet shows its middle plane."""
     file, faithful = ImageFile(job.source), predictor.task.faithful
-    tally, times, panels, compared = Tally(), [], [], job.extras.get(SHEET)
+    tally, compared = Tally(predictor.network.device), job.extras.get(SHEET)
+    times, panels = [], []
     noises: list[float | None] = [None, None]
 
     def results() -> Iterator[Picture]:
@@ -55,7 +57,8 @@ def reconstruct(
             times.append(ms)
             own = file.range(file.series_of(number))
             if faithful:
-                tally.add(result, source, own, own)
+                with predictor.lock:
+                    tally.add(result, source, own, own)
             if compared and number == len(file) // 2:
                 ranges = own, conversion.result_range(own)
                 panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))
@@ -63,8 +66,9 @@ def reconstruct(
                 noises[:] = _sigma(source, own), _sigma(result, own)
             yield result
 
-    with recorder or nullcontext():
-        write_image(job.output, predictor.describe(file), results(), quality)
+    planes = ahead(results(), predictor.workers > 1 and len(file) > 1)
+    with recorder or nullcontext(), closing(planes):
+        write_image(job.output, predictor.describe(file), planes, quality)
     if compared:
         write_picture(compared, sheet([panels]))
     scores, first = tally.quality if faithful else (None, None), file.series[0]

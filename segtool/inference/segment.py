@@ -17,6 +17,7 @@ from segtool.images.pixel_size import pixel_size
 from segtool.images.read import ImageFile
 from segtool.images.write import write_image, write_picture
 from segtool.inference.jobs import Job
+from segtool.inference.pipeline import ahead
 from segtool.inference.segmenter import Segmenter
 
 OVERLAY, PROBABILITIES = ".overlay.png", ".probabilities.tif"
@@ -58,7 +59,10 @@ def segment(segmenter: Segmenter, job: Job) -> Segmented:
     counts, times, middle = [], [], []
 
     def masks(later: IO[bytes]) -> Iterator[Picture]:
-        for number, found in enumerate(segmenter.planes(file, bool(chances))):
+        planes = ahead(
+            segmenter.planes(file, bool(chances)), segmenter.workers > 1 and len(file) > 1
+        )
+        for number, found in enumerate(planes):
             counts.append(np.bincount(found.labels.ravel(), minlength=len(config.classes) + 1)[1:])
             times.append(found.milliseconds)
             if overlay and number == len(file) // 2:

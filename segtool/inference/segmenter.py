@@ -1,6 +1,8 @@
 """A segmenter at work on whole planes."""
 
+import threading
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +11,18 @@ from torch import Tensor
 
 from segtool.errors import SegtoolError, UsageError
 from segtool.images.conversion import Conversion
-from segtool.images.picture import Picture, as_tensor, as_values
+from segtool.images.picture import Picture, as_values
 from segtool.images.read import ImageFile
+from segtool.images.tensors import entered, received, sent
+from segtool.inference.pipeline import read_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network, shrunk
+from segtool.model.runner import Runner
 from segtool.ops import upsample_bilinear2d
 from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
-_STRIP_VALUES = 1 << 22
+_STRIP_VALUES, _GPU_STRIP_VALUES = 1 << 22, 1 << 25
 
 
 class Segmentation(NamedTuple):
@@ -31,36 +36,43 @@ class Segmentation(NamedTuple):
 class Segmenter:
     """Only the network's working size is ever held as floats. The full size goes by in strips."""
 
-    def __init__(self, network: Network, tile: int | None = None) -> None:
+    def __init__(self, network: Network, tile: int | None = None, precision: str = "auto") -> None:
         self.network, self.masks, self._tile = network, network.config.masks, tile
         self._task, self._shrink = task_of(network.config), network.config.model.shrink
+        self._runner, self.workers = Runner(network, precision), workers_for(network.device)
+        self._lock = threading.Lock()
+        self._strip = _STRIP_VALUES if network.device.type == "cpu" else _GPU_STRIP_VALUES
         if not self.masks.classes:
             raise UsageError("this model knows no classes: train one with --masks")
 
     def planes(self, file: ImageFile, probabilities: bool = False) -> Iterator[Segmentation]:
-        for number in range(len(file)):
-            conversion = self._task.conversion(file, file.series_of(number))
-            picture, start = file.read(number), working_seconds()
-            found = self._segment(picture, conversion, probabilities)
-            yield Segmentation(picture, *found, 1000 * (working_seconds() - start))
+        conversions = [self._task.conversion(file, series) for series in file.series]
+        pictures = read_planes(file, self.workers)
+        for series, conversion in zip(file.series, conversions, strict=True):
+            for picture in islice(pictures, series.planes):
+                pixels = picture.filled()
+                with self._lock:
+                    start = working_seconds()
+                    found = self._segment(picture, pixels, conversion, probabilities)
+                    milliseconds = 1000 * (working_seconds() - start)
+                yield Segmentation(picture, *found, milliseconds)
 
     @torch.inference_mode()
     def _segment(
-        self, picture: Picture, conversion: Conversion, wanted: bool
+        self, picture: Picture, pixels: np.ndarray, conversion: Conversion, wanted: bool
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        pixels, labels = picture.filled(), np.empty(picture.size, np.uint8)
-        count = len(self.masks.classes)
+        labels, count = np.empty(picture.size, np.uint8), len(self.masks.classes)
         chances = np.empty((*picture.size, count), np.float32) if wanted else None
         for tile in cut(self.network, picture.size, self._tile):
-            scores = self.network(self._input(pixels[tile.seen], conversion), shrink=1)
+            scores = self._runner(self._input(pixels[tile.seen], conversion), shrink=1)
             if not scores.sum().isfinite():
                 raise SegtoolError(
                     "the model gives NaN for this picture: its weights are not usable"
                 )
             for rows, strip in self._strips(scores, tile):
-                labels[rows, tile.kept[1]] = as_values(strip).argmax(2) + 1
+                labels[rows, tile.kept[1]] = _best(strip)
                 if chances is not None:
-                    chances[rows, tile.kept[1]] = as_values(strip.softmax(1))
+                    chances[rows, tile.kept[1]] = received(strip.softmax(1)[0].permute(1, 2, 0))
         if picture.hidden is not None:
             labels[holes := picture.hidden.all(2)] = 0
             if chances is not None:
@@ -70,7 +82,7 @@ class Segmenter:
     def _input(self, pixels: np.ndarray, conversion: Conversion) -> Tensor:
         step, source = self._strip_height(pixels[0].size), conversion.passes[0].source
         strips = (
-            as_tensor(conversion.enter(pixels[top : top + step], source)).to(self.network.device)
+            entered(conversion, sent(pixels[top : top + step], self.network.device), source)
             for top in range(0, len(pixels), step)
         )
         x = torch.cat([shrunk(strip, self._shrink) for strip in strips], 2)
@@ -88,4 +100,11 @@ class Segmenter:
             yield slice(first + top, first + bottom), strip[:, :, within, columns]
 
     def _strip_height(self, values_per_row: int) -> int:
-        return self._shrink * max(_STRIP_VALUES // (values_per_row * self._shrink), 4)
+        return self._shrink * max(self._strip // (values_per_row * self._shrink), 4)
+
+
+def _best(scores: Tensor) -> np.ndarray:
+    """Each pixel's class, counted from 1. On a CPU, NumPy finds it faster."""
+    if scores.is_cpu:
+        return as_values(scores).argmax(2) + 1
+    return received(scores[0].argmax(0).to(torch.uint8) + 1)

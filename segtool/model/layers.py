@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -52,23 +53,26 @@ class FusedBlock(nn.Module):
     ) -> tuple[Tensor, ops.Switches | None]:
         spec, norm, conv = self.spec, self.norm, self.conv
         weight, bias, relu = conv.weight, conv.bias, spec.relu
+        dtype = weight.dtype if spec.name == "out" else None  # Under autocast too.
         if spec.pool == "max":
             return ops.conv_pool2d(x, weight, bias, relu, spec.ties, norm=norm)
         if bridge is None:
-            x = ops.conv2d(x, weight, bias, relu, spec.ties, norm=norm)
+            x = ops.conv2d(x, weight, bias, relu, spec.ties, norm=norm, dtype=dtype)
             return ops.avg_pool2d(x, 2, ceil_mode=True) if spec.pool else x, None
 
         size, switches, skip = bridge
         if self.lane:
-            lane = ops.upsample_bilinear2d(ops.conv2d(x, self.lane.weight), 2, size)
+            lane = ops.upsample_bilinear2d(ops.conv2d(x, self.lane.weight, dtype=dtype), 2, size)
             skip = lane if skip is None else lane + skip
         if spec.unpool == "max":
-            x = ops.unpool_conv2d(x, switches, weight, bias, relu, skip, rectified, norm=norm)
+            terms = weight, bias, relu, skip, rectified
+            x = ops.unpool_conv2d(x, switches, *terms, norm=norm, dtype=dtype)
         elif spec.unpool == "bilinear":
-            x = ops.conv2d(x, weight, bias, ties=spec.ties)
+            x = ops.conv2d(x, weight, bias, ties=spec.ties, dtype=dtype)
             x = ops.upsample_bilinear2d(x, 2, size, skip=skip, norm=norm, relu=relu)
         else:
             x = cropped(ops.upsample_conv2d(x, weight, bias), size)
+            x = x if dtype is None else x.to(dtype)
             x = x if skip is None else x + skip
             x = ops.batch_norm2d(x, norm, relu) if norm else x.relu_() if relu else x
         return x, None
@@ -77,6 +81,26 @@ class FusedBlock(nn.Module):
         spec, conv = self.spec, self.conv
         steps = spec.relu, spec.ties, bool(spec.pool), bool(spec.unpool)
         return Link(conv.weight, conv.bias, *steps, skip=spec.skip and bool(spec.unpool))
+
+
+def merged(*blocks: Any) -> list[Any]:
+    """A decoder for inference. Where no ReLU comes between its last convolution and a 1x1 output
+    layer, the two are one convolution with fewer outputs."""
+    if len(blocks) < 2 or not isinstance(blocks[0], FusedBlock):
+        return [*blocks]
+    *earlier, first, last = blocks
+    spec, end = first.spec, last.spec
+    if spec.relu or spec.skip or end.unpool or end.kernel > 1 or end.outputs > spec.outputs:
+        return [*blocks]
+    weight, bias, mix = first.conv.weight, first.conv.bias, last.conv.weight[:, :, 0, 0]
+    if first.norm is not None:
+        weight, bias = ops.fold_batch_norm(weight, bias, first.norm)
+    shift = mix.new_zeros(len(mix)) if bias is None else (mix * bias).sum(1)
+    with torch.device("meta"):
+        both = FusedBlock(replace(spec, name=end.name, outputs=end.outputs, norm=False, bias=True))
+    both.conv.weight = nn.Parameter((mix[..., None, None, None] * weight).sum(1), False)
+    both.conv.bias = nn.Parameter(shift + (0 if last.conv.bias is None else last.conv.bias), False)
+    return [*earlier, both]
 
 
 class StockBlock(nn.Module):

@@ -1,7 +1,7 @@
 """The linear lane: each grid cell as a few coefficients, and back. Both backends share it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ _COLOUR_COST = 3  # Colour is this much coarser than brightness, in photographs 
 
 class _Transform(nn.Module):
     weight: Tensor
+    transformed: Callable[..., Tensor]
 
     def __init__(self, shape: ModelConfig) -> None:
         super().__init__()
@@ -26,6 +27,13 @@ class _Transform(nn.Module):
         else:
             self.register_buffer("weight", basis)
 
+    def forward(self, x: Tensor, *size: Sequence[int]) -> Tensor:
+        """It carries the picture itself, which autocast would cut to 8 or 11 bits."""
+        if not torch.is_autocast_enabled(x.device.type):
+            return self.transformed(x, *size)
+        with torch.autocast(x.device.type, enabled=False):
+            return self.transformed(x.to(self.weight.dtype), *size)
+
     def matrix(self) -> Tensor:
         """A row for each coefficient, in the order of a channels_last cell."""
         return self.weight.permute(0, 2, 3, 1).flatten(1)
@@ -34,7 +42,7 @@ class _Transform(nn.Module):
 class Analysis(_Transform):
     """A convolution whose stride is the grid. Edge pixels are repeated to fill the last cells."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def transformed(self, x: Tensor) -> Tensor:
         grid, overlap = self.grid, self.overlap
         margins = overlap, overlap + -x.shape[3] % grid, overlap, overlap + -x.shape[2] % grid
         x = F.pad(x, margins, "replicate") if any(margins) else x
@@ -48,7 +56,7 @@ class Analysis(_Transform):
 class Synthesis(_Transform):
     """The transposed convolution."""
 
-    def forward(self, z: Tensor, size: Sequence[int]) -> Tensor:
+    def transformed(self, z: Tensor, size: Sequence[int]) -> Tensor:
         grid, overlap = self.grid, self.overlap
         if overlap:
             beyond = F.pad(z, [1] * 4, "replicate")

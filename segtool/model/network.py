@@ -11,11 +11,12 @@ from torch.nn import functional as F
 from segtool import ops
 from segtool.config.file import load_config
 from segtool.config.sections import Config
-from segtool.model.layers import Bridge, FusedBlock, StockBlock, cropped, enlarged
+from segtool.model.layers import Bridge, FusedBlock, StockBlock, cropped, enlarged, merged
 from segtool.model.linear import Analysis, Synthesis
 from segtool.ops.chain import Link, conv_chain
+from segtool.ops.derived import current_store, derived
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
-from segtool.ops.registry import fuses
+from segtool.ops.registry import conv_dtype
 
 Backend = Literal["segtool", "torch"]
 MID_GREY = 0.5
@@ -66,7 +67,7 @@ class Network(nn.Module):
         shape, blocks = self.shape, list(self.blocks())
         if shape.pooling != "max" or shape.batch_norm or shape.smooth or shape.latent_step:
             return
-        if isinstance(blocks[0], FusedBlock) and fuses("conv", *self.parameters()):
+        if isinstance(blocks[0], FusedBlock):
             self._links = [block.link() for block in blocks]
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
@@ -87,7 +88,7 @@ class Network(nn.Module):
 
     def encode(self, x: Tensor) -> Code:
         latents, bridges, _ = self._code(x, self.shape.rounds, finish=False)
-        return Code(torch.cat(latents, 1), bridges, (x.shape[2], x.shape[3]))
+        return Code(torch.cat(latents, 1).to(x.dtype), bridges, (x.shape[2], x.shape[3]))
 
     def decode(self, code: Code) -> Tensor:
         shape, depth = self.shape, len(self.shape.encoder)
@@ -120,8 +121,9 @@ class Network(nn.Module):
         for number in range(rounds):
             rest = x if out is None else x - out
             out = x if out is None and shape.residual else out
-            if finish and self._links and torch.is_grad_enabled() and not self._forward_hooks:
-                out = conv_chain(rest, self._links, out)
+            chains = finish and self._links and torch.is_grad_enabled() and not self._forward_hooks
+            if chains and (dtype := conv_dtype(rest, self._links[0].weight)):
+                out = conv_chain(rest, self._links, out, dtype)
                 continue
             latent, bridges = self._down(rest)
             del rest  # Or it would add to the decoder's peak.
@@ -145,7 +147,12 @@ class Network(nn.Module):
         self, x: Tensor, bridges: list[Bridge], so_far: Tensor | None, rectified: bool
     ) -> Tensor:
         """`rectified` says that the latent comes straight from the encoder's last ReLU."""
-        for block in self.blocks("decoder"):
+        blocks = list(self.blocks("decoder"))
+        if current_store() is not None and not (
+            self.training or torch.is_grad_enabled() or self._forward_hooks
+        ):
+            blocks = derived(merged, *blocks)
+        for block in blocks:
             spec = block.spec
             bridge = bridges[spec.level] if spec.unpool else None
             # The last kernel can add what there is so far, as it would a skip.
@@ -157,6 +164,7 @@ class Network(nn.Module):
     def _rounded(self, latent: Tensor) -> Tensor:
         if (step := self.shape.latent_step) is None:
             return latent
+        latent = latent.to(next(self.parameters()).dtype)
         rounded = (latent.detach() / step).round() * step
         # Adding exactly zero lets the gradient through as if nothing were rounded.
         return rounded + (latent - latent.detach()) if latent.requires_grad else rounded

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 GATES_PER_WORD = 16
@@ -18,10 +19,14 @@ class Conv(NamedTuple):
     outputs: int
     kernel: int
     transposed: bool = False
+    dtype: torch.dtype = torch.float32
+    """What the operands are rounded to. Sums are float32."""
 
     def reversed(self) -> "Conv":
         """The convolution that takes this one's output gradient to its input gradient."""
-        return Conv(*self[:3], self.outputs, self.inputs, self.kernel, not self.transposed)
+        return Conv(
+            *self[:3], self.outputs, self.inputs, self.kernel, not self.transposed, self.dtype
+        )
 
     @property
     def pixels(self) -> int:
@@ -53,7 +58,8 @@ class Moments(NamedTuple):
 
 
 class Rates(NamedTuple):
-    step: float
+    step: float | Tensor
+    """A tensor on a GPU, so that a graph can be replayed with another."""
     momentum: float
     variance: float
     covariance: float

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool.ops.arguments import Finish
+from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
@@ -51,27 +52,27 @@ def refuse_second_derivative() -> None:
 
 def relu_pool2d(x: Tensor) -> tuple[Tensor, Switches]:
     """ReLU and a 2x2 max pool that rounds up. Backward keeps a flag per pooled value."""
-    if not _fusable(x):
+    if not _fusable(x, "finish"):
         return max_pool2d(x.relu(), 2, ceil_mode=True)
     return _with_switches(x, *_ReluPool.apply(x, torch.is_grad_enabled()))
 
 
 def batch_norm2d(x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool = False) -> Tensor:
     """`norm(x)`, then ReLU if asked."""
-    if _fusable(x) and _is_learning(x, norm):
+    if _fusable(x, "batch_norm") and _is_learning(x, norm):
         return _normalise(x, norm, relu, False)[0]
     if _is_one_pass(x, norm):
-        return _finish(x, *scale_and_shift(norm), relu, False)[0]
+        return _finish(x, *derived(scale_and_shift, norm), relu, False)[0]
     out = _stock(x, norm)
     return out.relu() if relu else out
 
 
 def batch_norm_relu_pool2d(x: Tensor, norm: torch.nn.BatchNorm2d) -> tuple[Tensor, Switches]:
     """`norm(x)`, ReLU and a 2x2 max pool that rounds up."""
-    if _fusable(x) and _is_learning(x, norm):
+    if _fusable(x, "batch_norm") and _is_learning(x, norm):
         return _with_switches(x, *_normalise(x, norm, True, True))
     if _is_one_pass(x, norm):
-        return _with_switches(x, *_finish(x, *scale_and_shift(norm), True, True))
+        return _with_switches(x, *_finish(x, *derived(scale_and_shift, norm), True, True))
     return relu_pool2d(_stock(x, norm))
 
 
@@ -97,17 +98,17 @@ def is_fixed(norm: torch.nn.BatchNorm2d, channels: int, like: Tensor) -> bool:
     """Whether `norm` is a plain scale and shift, for that many channels of such a tensor."""
     if norm.training or not (norm.affine and norm.track_running_stats):
         return False
-    weight = norm.weight
-    return (weight.shape, weight.dtype, weight.device) == ((channels,), like.dtype, like.device)
+    weight, dtypes = norm.weight, (like.dtype, torch.promote_types(like.dtype, torch.float32))
+    return weight.shape == (channels,) and weight.dtype in dtypes and weight.device == like.device
 
 
-def _fusable(x: Tensor) -> bool:
-    return x.dim() == 4 and fuses("batch_norm", x)
+def _fusable(x: Tensor, kernel: str) -> bool:
+    return x.dim() == 4 and fuses(kernel, x)
 
 
 def _is_one_pass(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:
     """Whether `norm` is a scale and shift of which no derivative is wanted."""
-    if torch.is_grad_enabled() or not (_fusable(x) and is_fixed(norm, x.shape[1], x)):
+    if torch.is_grad_enabled() or not (_fusable(x, "finish") and is_fixed(norm, x.shape[1], x)):
         return False
     refuse_tangents("batch_norm2d", x)
     return True

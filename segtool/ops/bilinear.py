@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from segtool.ops.arguments import Finish
 from segtool.ops.batch_norm import batch_norm2d, is_fixed, scale_and_shift
+from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, new_image
 from segtool.ops.registry import backend_of, define, define_differentiable, fuses, refuse_tangents
 
@@ -38,7 +39,7 @@ def upsample_bilinear2d(
         x = _enlarge(x, by, size)
     else:
         refuse_tangents(op, x, skip)
-        scale, shift = (None, None) if norm is None else scale_and_shift(norm)
+        scale, shift = (None, None) if norm is None else derived(scale_and_shift, norm)
         return _enlarge_and_finish(x, by, size, skip, scale, shift, relu)
     x = x if skip is None else x + skip
     if norm is not None:

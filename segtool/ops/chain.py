@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from segtool.ops.arguments import Conv, Finish
+from segtool.ops.derived import current_store, fixed_weights
 from segtool.ops.fused_conv import launch_backward
 from segtool.ops.geometry import as_channels_last, halving, new_image
 from segtool.ops.registry import backend_of
@@ -28,20 +29,25 @@ class Link(NamedTuple):
     skip: bool
 
 
-def conv_chain(x: Tensor, links: list[Link], plus: Tensor | None) -> Tensor:
-    """The links must fit `x`, `plus` and each other, and the last must have no ReLU or pool."""
+def conv_chain(x: Tensor, links: list[Link], plus: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """The links must fit `x`, `plus` and each other, and the last must have no ReLU or pool.
+
+    What lies between them is of that `dtype`, and the result is of `x`'s.
+    """
     if plus is not None and links[-1].skip:
-        return plus + conv_chain(x, links, None)
-    return _Chain.apply(links, x, plus, *(tensor for link in links for tensor in link[:2]))
+        return plus + conv_chain(x, links, None, dtype)
+    return _Chain.apply(links, x, plus, dtype, *(tensor for link in links for tensor in link[:2]))
 
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, links: list[Link], x: Tensor, plus: Tensor | None, *__: Any) -> Tensor:
-        launch, x = backend_of(x), as_channels_last(x)
+    def forward(
+        ctx: Any, links: list[Link], x: Tensor, plus: Tensor | None, dtype: torch.dtype, *__: Any
+    ) -> Tensor:
+        launch, x, result = backend_of(x), as_channels_last(x), x.dtype
         bridges: list[tuple[Tensor, Tensor]] = []
         saved: list[Tensor | None] = []
-        ctx.links, ctx.convs = links, []
+        ctx.links, ctx.convs, ctx.store = links, [], current_store()
         for link in links:
             source, switches = bridges.pop() if link.unpool else (x, None)
             skip = source if link.skip else None
@@ -51,13 +57,15 @@ class _Chain(torch.autograd.Function):
                 source.shape,
                 link.weight.shape,
             )
-            c = Conv(batch, height, width, inputs, outputs, kernel)
+            c = Conv(batch, height, width, inputs, outputs, kernel, False, dtype)
             if link.pool:
                 g = halving(height, width)
-                out = new_image(x, outputs, g.out_height, g.out_width, 1)
+                out = new_image(x, outputs, g.out_height, g.out_width, 1, dtype)
                 bridges.append((x, switches := g.new_switches(out)))
             else:
-                out = new_image(x, outputs, height, width, 1)
+                out = new_image(
+                    x, outputs, height, width, 1, result if link is links[-1] else dtype
+                )
             finish = Finish(out, skip, None, link.bias, link.relu, switches if link.pool else None)
             if link.unpool:
                 launch.sparse_conv(c, x, switches, link.weight, finish)
@@ -90,7 +98,9 @@ class _Chain(torch.autograd.Function):
             wants_x = i > 0 or ctx.needs_input_grad[1]
             finish = Finish(torch.empty_like(x), skip, gate=gate) if wants_x else None
             unpool, pool = (switches, None) if link.unpool else (None, switches)
-            launch_backward(ctx.convs[i], x, link.weight, unpool, pool, grad, finish, grad_weight)
+            with fixed_weights(ctx.store):  # A GPU's backward pass has a thread of its own.
+                c = ctx.convs[i]
+                launch_backward(c, x, link.weight, unpool, pool, grad, finish, grad_weight)
             grad = finish and finish.out
             grads += grad_bias, grad_weight
-        return None, grad, whole if ctx.needs_input_grad[2] else None, *reversed(grads)
+        return None, grad, whole if ctx.needs_input_grad[2] else None, None, *reversed(grads)

@@ -1,10 +1,12 @@
 """Convolutions joined to the pooling around them.
 
 Each keeps the picture's size, so its filter is square and odd. Float32 on the CPU runs as one fused
-kernel. Other dtypes, and CUDA, use the library's convolution between our other ops.
+kernel, and so do float16 and bfloat16 on CUDA, as under autocast. All else uses the library's
+convolution between our other ops.
 
 `norm` is a BatchNorm that comes just before the ReLU. `ties=False` allows a faster method, which
 rounds flat areas unevenly: it is for results on which no switch that is used depends.
+`dtype` is the result's, where that should not be the products': they are summed in float32.
 """
 
 import torch
@@ -20,11 +22,12 @@ from segtool.ops.batch_norm import (
     relu_pool2d,
     scale_and_shift,
 )
+from segtool.ops.derived import derived
 from segtool.ops.fused_conv import Steps, fused_conv
 from segtool.ops.geometry import halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
-from segtool.ops.registry import fuses
+from segtool.ops.registry import conv_dtype
 from segtool.ops.switches import Switches
 
 
@@ -36,10 +39,11 @@ def conv2d(
     ties: bool = True,
     *,
     norm: BatchNorm2d | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Convolution, then ReLU if asked."""
     _check("conv2d", x, weight, bias)
-    return _layer(x, weight, bias, norm, Steps(relu, ties=ties))[0]
+    return _layer(x, weight, bias, norm, Steps(relu, ties=ties, result=dtype))[0]
 
 
 def conv_pool2d(
@@ -68,6 +72,7 @@ def unpool_conv2d(
     rectified: bool = False,
     *,
     norm: BatchNorm2d | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Max unpool, convolution, plus `skip`, then ReLU if asked. The unpooled tensor is never built.
 
@@ -80,7 +85,8 @@ def unpool_conv2d(
         raise ValueError(
             f"unpool_conv2d: skip must have the output's shape {shape}, got {tuple(skip.shape)}"
         )
-    return _layer(values, weight, bias, norm, Steps(relu, rectified=rectified), switches, skip)[0]
+    steps = Steps(relu, rectified=rectified, result=dtype)
+    return _layer(values, weight, bias, norm, steps, switches, skip)[0]
 
 
 def upsample_conv2d(
@@ -115,16 +121,26 @@ def _layer(
     unpool: Switches | None = None,
     skip: Tensor | None = None,
 ) -> tuple[Tensor, Switches | None]:
-    fused = fuses("conv", x, weight, bias, skip) and weight.numel() > 0
-    fused = fused and not torch.is_autocast_enabled("cpu")
+    fixed = norm is not None and is_fixed(norm, len(weight), weight)
+    fixed = fixed and norm is not None and norm.weight.dtype == weight.dtype
+    dtype = conv_dtype(x, weight, bias, skip) if weight.numel() else None
+    fused = dtype is not None
+    if dtype == torch.float32 and steps.result not in (None, dtype):
+        fused = False
+    elif dtype is not None and dtype != torch.float32:
+        finishes = fixed if norm is not None else steps.relu or bias is not None
+        pools = unpool is not None or (steps.pool and (norm is None or fixed))
+        fused = _beats_cudnn(x, weight, finishes or skip is not None, pools)
+        result = steps.result or (dtype if skip is None else torch.promote_types(dtype, skip.dtype))
+        steps = steps._replace(dtype=dtype, result=result)
     if unpool is not None and fused and unpool.geometry.is_halving:
         unpool = unpool.fitted("unpool_conv2d", x, 1)
     elif unpool is not None:
         x, unpool = max_unpool2d(x, unpool), None
     scale = None
-    if norm is not None and is_fixed(norm, weight.shape[0], weight):
+    if norm is not None and fixed:
         if fused and not torch.is_grad_enabled():
-            (scale, bias), norm = scale_and_shift(norm, bias), None
+            (scale, bias), norm = derived(scale_and_shift, norm, bias), None
         elif skip is None:
             (weight, bias), norm = fold_batch_norm(weight, bias, norm), None
 
@@ -134,11 +150,12 @@ def _layer(
             return out, None
         return out, Switches(packed, halving(x.shape[2], x.shape[3]), tuple(out.shape))
     if fused:
-        bare = Steps(False, False, steps.rectified, steps.ties)
+        bare = steps._replace(relu=False, pool=False)
         out = fused_conv(x, weight, unpool, skip, None, bias, bare)[0]
     else:
         out = F.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
         out = out if skip is None else out + skip
+        out = out if steps.result is None else out.to(steps.result)
     if steps.pool and steps.relu:
         return relu_pool2d(out) if norm is None else batch_norm_relu_pool2d(out, norm)
     if norm is not None:
@@ -146,3 +163,17 @@ def _layer(
     elif steps.relu:
         out = out.relu_()
     return max_pool2d(out, 2, ceil_mode=True) if steps.pool else (out, None)
+
+
+def _beats_cudnn(x: Tensor, weight: Tensor, finishes: bool, pools: bool) -> bool:
+    """The rule is measured by benchmarks/gpu_layers.py. From 64 channels on, cuDNN's bare 3x3
+    convolution is faster, so ours must save it a pass over memory: one that `finishes` the sums,
+    or `pools` or unpools."""
+    outputs, inputs, kernel, _ = weight.shape
+    if kernel > 7:
+        return False
+    if min(inputs, outputs) < 64:
+        return True
+    if torch.is_grad_enabled():
+        return max(inputs, outputs) == 64 and (pools or kernel == 7)
+    return (finishes or pools or kernel == 7) and min(x.shape[2:]) >= 16  # Or tiles stand empty.

@@ -1,4 +1,4 @@
-"""How many multiplications the CPU kernels really do, for the arguments of a fused op."""
+"""How many multiplications the kernels really do, for the arguments of a fused op."""
 
 from typing import Any
 
@@ -20,6 +20,8 @@ def forward_multiplies(
     *_: Any,
 ) -> int:
     c = conv_of(x, weight, unpool, size)
+    if not x.is_cpu:  # Tensor cores multiply the zeros too.
+        return _dense(c, "direct")
     return _dense(c, dense_method(c, ties, pool)) if unpool is None else _sparse(c, x)
 
 
@@ -31,12 +33,15 @@ def backward_multiplies(
     unpool: Tensor | None,
     pool: Tensor | None,
     size: list[int],
+    dtype: Any,
     rectified: bool,
     wants_weight: bool,
     wants_x: bool,
     _: bool,
 ) -> int:
     c, wanted = conv_of(x, weight, unpool, size), wants_weight + wants_x
+    if not x.is_cpu:
+        return wanted * _dense(c, "direct")
     if unpool is not None:
         return wanted * _sparse(c, x, rectified or not wants_x)
     if pool is not None:

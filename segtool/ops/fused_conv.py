@@ -28,6 +28,9 @@ class Steps(NamedTuple):
     pool: bool = False
     rectified: bool = False
     ties: bool = True
+    dtype: torch.dtype = torch.float32
+    """Of the products' operands."""
+    result: torch.dtype | None = None
 
 
 class _FusedConv(torch.autograd.Function):
@@ -44,14 +47,16 @@ class _FusedConv(torch.autograd.Function):
         size: list[int],
         steps: Steps,
     ) -> tuple[Tensor, Tensor]:
-        relu, pool, rectified, ties = steps
-        out, switches = _forward(x, weight, unpool, size, pool, ties, skip, None, bias, relu)
+        relu, pool, rectified, ties, *dtypes = steps
+        terms = skip, None, bias, relu
+        out, switches = _forward(x, weight, unpool, size, pool, ties, *terms, *dtypes)
         recipe = recipe_for(x)
         source = (x,) if recipe is None else recipe[:3]
         # ReLU's gates are kept in place of `out`, which the caller may then change in place.
         gates = _mark_gates(out) if relu else None
         ctx.save_for_backward(weight, gates, unpool, switches if pool else None, *source)
         ctx.size, ctx.rectified, ctx.source_relu = size, rectified, recipe and recipe.relu
+        ctx.dtype = steps.dtype
         ctx.mark_non_differentiable(switches)
         return out, switches
 
@@ -63,7 +68,7 @@ class _FusedConv(torch.autograd.Function):
             refuse_second_derivative()
             x = Recipe(x, affine[0], affine[1], ctx.source_relu).make()
         wants_x, wants_weight, wants_bias, wants_skip = ctx.needs_input_grad[:4]
-        saved = x, weight, gates, unpool, pool, ctx.size
+        saved = x, weight, gates, unpool, pool, ctx.size, ctx.dtype
         if torch.is_grad_enabled():
             grad_x, grad_weight, grad_bias, gated = _differentiable_backward(grad, *saved)
         else:
@@ -94,7 +99,8 @@ def fused_conv(
     if torch.is_grad_enabled():
         return _FusedConv.apply(x, weight, bias, skip, packed, size, steps)
     refuse_tangents("conv2d", x, weight, bias, skip)
-    return _forward(x, weight, packed, size, steps.pool, steps.ties, skip, scale, bias, steps.relu)
+    terms = skip, scale, bias, steps.relu, steps.dtype, steps.result
+    return _forward(x, weight, packed, size, steps.pool, steps.ties, *terms)
 
 
 def _differentiable_backward(
@@ -105,10 +111,11 @@ def _differentiable_backward(
     unpool: Tensor | None,
     pool: Tensor | None,
     size: list[int],
+    dtype: torch.dtype,
 ) -> tuple[Tensor, ...]:
     """The backward op from simple ones, so that autograd can take a second derivative."""
     geometry, padding = list(halving(*size)), weight.shape[2] // 2
-    gated = behind_gates(grad, gates)
+    x, weight, gated = x.to(dtype), weight.to(dtype), behind_gates(grad, gates).to(dtype)
     full = gated if pool is None else scatter(gated, geometry, pool, False)
     source = x if unpool is None else scatter(x, geometry, unpool, False)
     grad_x = F.conv_transpose2d(full, weight, padding=padding)
@@ -129,22 +136,29 @@ def _run_gates(out: Tensor) -> Tensor:
     return gates
 
 
-def conv_of(x: Tensor, weight: Tensor, unpool: Tensor | None, size: Sequence[int]) -> Conv:
+def conv_of(
+    x: Tensor,
+    weight: Tensor,
+    unpool: Tensor | None,
+    size: Sequence[int],
+    dtype: torch.dtype = torch.float32,
+) -> Conv:
     outputs, inputs, kernel, _ = weight.shape
     g = halving(*size)
     expected = (inputs, *size) if unpool is None else (inputs, g.out_height, g.out_width)
     if x.shape[1:] != expected or not (unpool is None or holds_switches(unpool, g, x)):
         raise ValueError(f"conv2d: {tuple(x.shape)} or its switches do not fit a size of {size}")
-    return Conv(x.shape[0], size[0], size[1], inputs, outputs, kernel)
+    return Conv(x.shape[0], size[0], size[1], inputs, outputs, kernel, False, dtype)
 
 
 def _allocate_forward(
-    x: Tensor, weight: Tensor, _: Any, size: list[int], pool: bool, *__: Any
+    x: Tensor, weight: Tensor, _: Any, size: list[int], pool: bool, *rest: Any
 ) -> tuple[Tensor, Tensor]:
     if not pool:
-        return new_image(x, weight.shape[0], size[0], size[1], 1), x.new_empty(0, dtype=torch.uint8)
+        out = new_image(x, weight.shape[0], size[0], size[1], 1, rest[-1])
+        return out, x.new_empty(0, dtype=torch.uint8)
     g = halving(*size)
-    out = new_image(x, weight.shape[0], g.out_height, g.out_width, 1)
+    out = new_image(x, weight.shape[0], g.out_height, g.out_width, 1, rest[-1])
     return out, g.new_switches(out)
 
 
@@ -159,9 +173,11 @@ def _run_forward(
     scale: Tensor | None,
     shift: Tensor | None,
     relu: bool,
+    dtype: torch.dtype,
+    result: torch.dtype | None,
 ) -> tuple[Tensor, Tensor]:
-    c, launch = conv_of(x, weight, unpool, size), backend_of(x)
-    out, switches = _allocate_forward(x, weight, unpool, size, pool)
+    c, launch = conv_of(x, weight, unpool, size, dtype), backend_of(x)
+    out, switches = _allocate_forward(x, weight, unpool, size, pool, result)
     shift = None if shift is None else shift.contiguous()
     skip = None if skip is None else as_channels_last(skip)
     finish = Finish(out, skip, scale, shift, relu, switches if pool else None)
@@ -192,6 +208,7 @@ def _run_backward(
     unpool: Tensor | None,
     pool: Tensor | None,
     size: list[int],
+    dtype: torch.dtype,
     rectified: bool,
     wants_weight: bool,
     wants_x: bool,
@@ -199,7 +216,7 @@ def _run_backward(
 ) -> tuple[Tensor, ...]:
     # A hook on saved tensors, such as `save_on_cpu`, may hand them back with any strides.
     gates, unpool, pool = (t if t is None else t.contiguous() for t in (gates, unpool, pool))
-    c, launch = conv_of(x, weight, unpool, size), backend_of(x)
+    c, launch = conv_of(x, weight, unpool, size, dtype), backend_of(x)
     results = _allocate_backward(grad, x, weight, gates, wants_weight, wants_x, wants_bias)
     grad_x, grad_weight, grad_bias, gated = results
     grad, x, weight = as_channels_last(grad), as_channels_last(x), weight.contiguous()
@@ -242,15 +259,16 @@ def launch_backward(
 
 _forward = define(
     "_conv(Tensor x, Tensor weight, Tensor? unpool, SymInt[] size, bool pool, bool ties, "
-    "Tensor? skip, Tensor? scale, Tensor? shift, bool relu) -> (Tensor, Tensor)",
+    "Tensor? skip, Tensor? scale, Tensor? shift, bool relu, ScalarType dtype, ScalarType? result) "
+    "-> (Tensor, Tensor)",
     _run_forward,
     _allocate_forward,
 )
 _mark_gates = define("_gates(Tensor out) -> Tensor", _run_gates, _allocate_gates)
 _backward = define(
     "_conv_backward(Tensor grad, Tensor x, Tensor weight, Tensor? gates, Tensor? unpool, "
-    "Tensor? pool, SymInt[] size, bool rectified, bool wants_weight, bool wants_x, "
-    "bool wants_bias) -> (Tensor, Tensor, Tensor, Tensor)",
+    "Tensor? pool, SymInt[] size, ScalarType dtype, bool rectified, bool wants_weight, "
+    "bool wants_x, bool wants_bias) -> (Tensor, Tensor, Tensor, Tensor)",
     _run_backward,
     _allocate_backward,
 )

@@ -81,13 +81,20 @@ def as_channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
-def new_image(like: Tensor, channels: int, height: int, width: int, channels_last: int) -> Tensor:
+def new_image(
+    like: Tensor,
+    channels: int,
+    height: int,
+    width: int,
+    channels_last: int,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
     shape = like.shape[0], channels, height, width
     if channels_last:  # Half the time of asking for a memory format.
         return like.new_empty_strided(
-            shape, (height * width * channels, 1, width * channels, channels)
+            shape, (height * width * channels, 1, width * channels, channels), dtype=dtype
         )
-    return like.new_empty(shape)
+    return like.new_empty(shape, dtype=dtype)
 
 
 def is_channels_last(x: Tensor) -> int:

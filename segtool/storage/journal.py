@@ -49,12 +49,15 @@ class Journal:
         states = zip(outputs, entry.outputs, _stamps(outputs), strict=False)
         return [path for path, then, now in states if (then == now) == (entry.result is not None)]
 
+    def sweep(self, source: Path, outputs: list[Path]) -> None:
+        """Removes the half-written files that a break left. No work may be going on."""
+        if self._job(source, outputs) in self._entries:
+            for leftover in destination(outputs[0]).parent.glob(ASIDE_PATTERN):
+                leftover.unlink()
+
     def note(self, source: Path, outputs: list[Path], result: str | None = None) -> None:
         """Once before the work, and once with its result."""
         entry = Entry(job=self._job(source, outputs), outputs=_stamps(outputs), result=result)
-        if result is None and entry.job in self._entries:
-            for leftover in destination(outputs[0]).parent.glob(ASIDE_PATTERN):
-                leftover.unlink()
         with (self._folder / _NAME).open("a", encoding="utf-8") as file:
             file.write(f"\n{entry.model_dump_json()}")
 

@@ -2,10 +2,11 @@
 
 import math
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from segtool.config.sections import Config, ModelConfig
@@ -15,13 +16,32 @@ from segtool.images.picture import as_tensor, as_values, stored_as
 
 _RARE, _TRIES = 0.3, 30  # The share of crops that seek out a class, and how many pictures they try.
 _PLAIN = 0.2  # The share that keep their size, and their brightness: classes may differ by those.
-_ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
+ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
+SMOOTH, BILINEAR, NEAREST = range(3)
 _METHODS: list[dict[str, Any]] = [  # From soft to sharp.
     {"mode": "bilinear", "antialias": True},
     {"mode": "bilinear"},
     {"mode": "nearest-exact"},
 ]
 _OVERHANG = 0.15  # Of a crop. Otherwise a picture's edges would seldom be in one.
+
+
+class CropPlan(NamedTuple):
+    """All that is random about a crop. Pairs are for rows and columns."""
+
+    example: Any
+    """Its number."""
+    corner: Any
+    span: Any
+    size: Any
+    """What the span is zoomed to."""
+    method: Any
+    offset: Any
+    """Within a zoomed pixel, of the place that gives its label."""
+    turn: Any
+    gamma: Any
+    contrast: Any
+    gains: Any
 
 
 def reduced(pixels: np.ndarray, labels: np.ndarray, by: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,56 +75,68 @@ def entered(example: Example, config: Config) -> np.ndarray:
     return x.mean(2, keepdims=True) if channels == 1 else x.repeat(channels, 2)
 
 
-def draw(examples: list[Example], config: Config, rng: np.random.Generator) -> Sample:
-    """At the network's working size."""
-    shape, turns = config.model, config.masks.turns
+def plan(examples: list[Example], config: Config, rng: np.random.Generator) -> CropPlan:
+    shape, turns, largest = config.model, config.masks.turns, config.train.crop
     step = shape.shrink / shape.cached_shrink
     # Left as it is, a crop is shrunk just as the network will do it. Zooming must not only blur.
-    method: dict[str, Any] = {"mode": "bilinear"}
+    method = BILINEAR
     if rng.random() >= _PLAIN:
-        method = _METHODS[int(rng.random() * 2) + (step == 1)]
-        step *= _ZOOM ** rng.uniform(-1, 1)
-    crop = _placed(examples, round(config.train.crop * step), config.masks.shares, rng)
+        method = int(rng.random() * 2) + (step == 1)
+        step *= ZOOM ** rng.uniform(-1, 1)
+    side = round(largest * step)
+    number, corner = _placed(examples, side, config.masks.shares, rng)
+    span = [min(side, length) for length in examples[number].size]
+    size = [max(min(round(length / step), largest), 1) for length in span]
+    offset, turn = rng.uniform(0.3, 0.7, 2), turns[int(rng.random() * len(turns))]
+    light = (1, 1, np.ones(shape.channels)) if rng.random() < _PLAIN else _lighting(shape, rng)
+    return CropPlan(number, corner, span, size, method, offset, turn, *light)
+
+
+def draw(examples: list[Example], config: Config, rng: np.random.Generator) -> Sample:
+    """At the network's working size."""
+    chosen = plan(examples, config, rng)
+    crop = examples[chosen.example]._replace(anchors=None).square(chosen.corner, max(chosen.span))
     assert crop.target is not None
-    size = [max(min(round(length / step), config.train.crop), 1) for length in crop.size]
-    x = as_values(F.interpolate(as_tensor(entered(crop, config)), size, **method))
-    labels = crop.target
-    for axis, (new, old) in enumerate(zip(size, crop.size, strict=True)):
-        labels = labels.take(
-            ((np.arange(new) + rng.uniform(0.3, 0.7)) * old / new).astype(int), axis
-        )
-    turn = turns[int(rng.random() * len(turns))]
-    x = x if rng.random() < _PLAIN else _relit(x, shape, rng)
-    return Sample(turned(x, turn), turned(labels, turn))
+    whole = as_tensor(entered(crop, config))
+    x, labels = as_values(F.interpolate(whole, chosen.size, **_METHODS[chosen.method])), crop.target
+    for axis, (new, old) in enumerate(zip(chosen.size, crop.size, strict=True)):
+        labels = labels.take(((np.arange(new) + chosen.offset[axis]) * old / new).astype(int), axis)
+    if chosen.contrast != 1:
+        rows = relit(torch.from_numpy(x).flatten(1), chosen.gamma, chosen.contrast, config.model)
+        x = (rows.numpy() * np.tile(chosen.gains.astype(np.float32), x.shape[1])).reshape(x.shape)
+    return Sample(turned(x, chosen.turn), turned(labels, chosen.turn))
+
+
+def relit(x: Tensor, gamma: Tensor | float, contrast: Tensor | float, shape: ModelConfig) -> Tensor:
+    x = x * contrast + (1 - contrast) * fmean(shape.means or [0.5])
+    return (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x)
 
 
 def _placed(
     examples: list[Example], side: int, shares: list[float], rng: np.random.Generator
-) -> Example:
-    example = examples[int(rng.random() * len(examples))]
+) -> tuple[int, tuple[int, int]]:
+    """An example's number, and a crop's corner in it."""
+    example = examples[chosen := int(rng.random() * len(examples))]
     if rng.random() < _RARE:
         wanted = 1 + rng.choice(len(shares), p=(need := np.power(shares, -0.5)) / need.sum())
         for number in rng.integers(len(examples), size=_TRIES):
             if len(places := (other := examples[number]).anchors_of(wanted)):
-                return other._replace(anchors=places).random_crop(side, rng)
+                return int(number), other._replace(anchors=places).random_corner(side, rng)
     top, left = (
         max(min(int(rng.uniform(-_OVERHANG * side, max(room, 0) + _OVERHANG * side)), room), 0)
         for room in (length - side for length in example.size)
     )
-    crop = example.crop(slice(top, top + side), slice(left, left + side))
-    return (
-        crop if crop.anchors is not None and len(crop.anchors) else example.random_crop(side, rng)
+    held = example.square((top, left), side).anchors
+    return chosen, (top, left) if held is not None and len(held) else example.random_corner(
+        side, rng
     )
 
 
-def _relit(x: np.ndarray, shape: ModelConfig, rng: np.random.Generator) -> np.ndarray:
+def _lighting(shape: ModelConfig, rng: np.random.Generator) -> tuple[float, float, np.ndarray]:
     """Faint contrast would drown in a change of exposure, so it gets less of one."""
     mean = fmean(shape.means or [0.5])
     strength = min(2 * fmean(shape.spreads or [0.25]) / max(abs(mean), 1e-6), 1)
     gamma, gain, contrast = np.exp(
         rng.uniform(-_LIGHT, _LIGHT, 3) * [strength, strength, 0.5]
     ).tolist()
-    gains = gain * np.exp(strength * rng.uniform(-_TINT, _TINT, x.shape[2]))
-    rows = torch.from_numpy(x).flatten(1) * contrast + (1 - contrast) * mean
-    rows = (rows.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(rows)
-    return (rows.numpy() * np.tile(gains.astype(np.float32), x.shape[1])).reshape(x.shape)
+    return gamma, contrast, gain * np.exp(strength * rng.uniform(-_TINT, _TINT, shape.channels))

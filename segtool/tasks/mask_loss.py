@@ -35,10 +35,8 @@ class _Objective(torch.autograd.Function):
         labelled, classes = (truth >= 0).float(), truth.clamp(min=0)
         right = chances.gather(1, classes) * labelled
         pairs = torch.stack([labelled, right, -(right + _LEAST_CHANCE).log() * labelled]).flatten(1)
-        sums = usual.new_zeros(3, len(usual)).scatter_add_(
-            1, classes.flatten().expand(3, -1), pairs
-        )
-        (areas, hits, surprises), weights = sums, usual**-_RARITY
+        areas, hits, surprises = _sums_by_class(pairs, classes.flatten(), len(usual))
+        weights = usual**-_RARITY
         total, terms = (weights * surprises).sum(), (weights * areas).sum()
         steady = _STEADYING * usual * areas.sum() + 1
         sizes = (chances * labelled).sum((0, 2)) + areas + steady
@@ -59,6 +57,13 @@ class _Objective(torch.autograd.Function):
         level = pushes.sum(1, keepdim=True).mul_(labelled).add_(own)
         pushes.mul_(labelled).addcmul_(chances, level, value=-1).scatter_add_(1, classes, own)
         return pushes.view(ctx.shape), None, None
+
+
+def _sums_by_class(rows: Tensor, classes: Tensor, count: int) -> Tensor:
+    if rows.is_cpu:
+        return rows.new_zeros(len(rows), count).scatter_add_(1, classes.expand_as(rows), rows)
+    # A GPU's threads would queue at those few sums, and add in any order.
+    return (rows[:, None] * (classes == torch.arange(count, device=rows.device)[:, None])).sum(2)
 
 
 def _tally(scores: Tensor, truth: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from segtool import ops
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
+from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example, turned
 from segtool.errors import SegtoolError
@@ -22,7 +23,8 @@ from segtool.images.series import Series
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import signals
-from segtool.tasks.protocol import Guide, Loss, Metric, Model
+from segtool.tasks.picture_sampler import PictureSampler
+from segtool.tasks.protocol import Guide, Loss, Metric, Model, Sampler
 
 _CHECKED_SIDE, _BLOCK = 128, 8
 
@@ -113,19 +115,13 @@ class PictureTask:
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         return self.cropped(examples, self.side(step), rng)
 
-    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
-        return self.cropped(examples, 2 * self.config.train.crop, rng)
-
-    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
-        return batch
+    def sampler(self, cache: Cache, rng: np.random.Generator, device: torch.device) -> Sampler:
+        return PictureSampler(self, cache, rng, device)
 
     def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
-        return self.sample(self.turned_crop(examples, side, rng), rng)
-
-    def turned_crop(self, examples: list[Example], side: int, rng: np.random.Generator) -> Example:
         crop = examples[int(rng.random() * len(examples))].random_crop(side, rng)
         turn = int(rng.random() * 8) if self.turns else 0
-        return crop.map(lambda array: turned(array, turn))
+        return self.sample(crop.map(lambda array: turned(array, turn)), rng)
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         return self.packed(*self.values(example, rng))
@@ -133,9 +129,14 @@ class PictureTask:
     def values(
         self, example: Example, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        passes = example.conversion.passes
+        return self.values_of(example, passes[int(rng.random() * len(passes))])
+
+    def values_of(
+        self, example: Example, trip: Pass
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         """The input, target and weight of one of the example's passes."""
-        conversion = example.conversion
-        source, result = conversion.passes[int(rng.random() * len(conversion.passes))]
+        conversion, (source, result) = example.conversion, trip
         x = conversion.enter(example.input, source)
         y = None if example.target is None else conversion.enter(example.target, result)
         return x, y, None if example.shown is None else result.of(example.shown)

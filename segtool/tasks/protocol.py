@@ -9,6 +9,7 @@ from torch import Tensor
 
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
+from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.images.conversion import Conversion
@@ -42,6 +43,20 @@ class Loss(NamedTuple):
     """A mean over the batch to minimise. By default, the log of the reported mean is."""
     tally: Tensor | None = None
     """Counts that the metric follows from, where the loss cannot tell it."""
+
+
+class Sampler(Protocol):
+    """Makes a step's batch in two parts, so that the second can be replayed as a graph."""
+
+    def restock(self) -> None:
+        """Takes in what the task has studied."""
+
+    def choose(self, step: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """A few numbers for each crop. Arrays of other shapes need another graph."""
+
+    def cut(self, chosen: dict[str, Tensor], generator: torch.Generator) -> Batch:
+        """From those arrays, on the device. It must not wait for it, nor depend on anything else
+        that changes on the host."""
 
 
 class Task(Protocol):
@@ -98,11 +113,8 @@ class Task(Protocol):
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         """A random crop to train on. All those of a step have one size."""
 
-    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
-        """What a GPU cuts crops from: up to twice their side. Its `extra` is one pixel."""
-
-    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
-        """Crops of pieces, with whatever is left to do on their device."""
+    def sampler(self, cache: Cache, rng: np.random.Generator, device: torch.device) -> Sampler:
+        """What makes crops like those of `draw` on a GPU."""
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         """The whole of an example, as the network meets it."""

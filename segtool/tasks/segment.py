@@ -9,6 +9,7 @@ from torch import Tensor
 
 from segtool.config.sections import MOST_CHANNELS, Config
 from segtool.data.batches import Batch, Sample
+from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.errors import SegtoolError
@@ -24,9 +25,10 @@ from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import labelled_crops, signals
 from segtool.tasks.classes import Census, find_classes, labels_of, take_census
+from segtool.tasks.labelled_sampler import LabelledSampler
 from segtool.tasks.mask_geometry import fitted_to_shapes, grain
 from segtool.tasks.mask_loss import mask_loss
-from segtool.tasks.protocol import Guide, Loss, Metric, Model
+from segtool.tasks.protocol import Guide, Loss, Metric, Model, Sampler
 
 _DIMMEST, _LEAST_SPREAD, _MEASURED_SIDE = 1 / 64, 0.004, 256
 # One picture alone would choose a model by chance.
@@ -141,12 +143,8 @@ class Segment:
     def side(self, step: int) -> int:
         return self.config.train.crop
 
-    def piece(self, examples: list[Example], rng: np.random.Generator) -> Sample:
-        """No larger than a crop, as a part of it could miss the labels."""
-        return self.draw(examples, 0, rng)
-
-    def finished(self, batch: Batch, generator: torch.Generator) -> Batch:
-        return batch
+    def sampler(self, cache: Cache, rng: np.random.Generator, device: torch.device) -> Sampler:
+        return LabelledSampler(self.config, cache, rng, device)
 
     def draw(self, examples: list[Example], step: int, rng: np.random.Generator) -> Sample:
         return labelled_crops.draw(examples, self.config, rng)

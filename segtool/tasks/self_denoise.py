@@ -7,12 +7,13 @@ model's own results, shrunk less and less: shrinking gives back the sharpness th
 
 import math
 from statistics import fmean, median
-from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from segtool.config.sections import Config
 from segtool.data.batches import Batch, Sample
+from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example, turned
 from segtool.images.metrics import psnr
@@ -20,37 +21,27 @@ from segtool.images.noise import Noise, measure_noise, scattered
 from segtool.images.noise_making import clipped_gaussian
 from segtool.images.picture import as_tensor, as_values, resized
 from segtool.images.read import ImageFile
-from segtool.tasks.denoiser import Denoiser, spots
-from segtool.tasks.protocol import Metric, Model
+from segtool.tasks.denoiser import Denoiser
+from segtool.tasks.protocol import Metric, Model, Sampler
+from segtool.tasks.scenes import FIELD, FLOOR, LIGHTER, LIGHTEST, Scene, SceneSampler, noisy_copy
+from segtool.tasks.spots import spots
 
-_SCENES, _FIELD = 100, 96
-_LIGHTER, _LIGHTEST = 0.1, 0.02  # The share of crops with less noise, and how little.
+_SCENES = 100
 # Independent noise averages away sooner. Each stage shrinks less, until between 1 and the last.
 _FIRST_SHRINK, _RELAXING, _LAST_SHRINK = {True: 2.5, False: 4.0}, 0.65, 1.5
 _JITTER = 0.15  # Of the noise's strength, which is not measured exactly.
 _MARGIN = 0.1  # On correlated noise, so that the real kind lies well within what was learnt.
-_FLOOR = 0.01  # Of its variance: an error too small to chase.
-
-
-class _Scene(NamedTuple):
-    """A noisy copy is `centre + spread * field`, clipped to the `ends`."""
-
-    layers: np.ndarray
-    """(H, W, 4, channels): the clean values, the centre, the spread and the weight."""
-    field: np.ndarray
-    ends: tuple[float, float]
-    sigma: float
 
 
 class SelfDenoise(Denoiser):
     metric = Metric("psnr", "simulated PSNR", "dB", ranks=False)
     studies = True
-    _scenes: list[_Scene]
+    scenes: list[Scene]
 
     def fitted(self, dataset: Dataset) -> Config:
         config = super().fitted(dataset)
         if not config.gives("model", "clamp_input"):  # It will never see what bytes cannot hold.
-            config = config.changed("model", clamp_input=SelfDenoise(config)._of_bytes)
+            config = config.changed("model", clamp_input=SelfDenoise(config).of_bytes)
         example = SelfDenoise(config).example
         found = dataset.required(dataset.sample(lambda *source: example(*source).notes[0]))
         facts = {
@@ -63,7 +54,7 @@ class SelfDenoise(Denoiser):
         return config.changed("noise", measured=facts)
 
     @property
-    def _of_bytes(self) -> bool:
+    def of_bytes(self) -> bool:
         return self.config.input.ranges == {"uint8": [0, 255]}
 
     def remarks(self) -> list[str]:
@@ -98,10 +89,10 @@ class SelfDenoise(Denoiser):
         pixels: int,
         rng: np.random.Generator,
     ) -> None:
-        self._scenes, order = [], rng.permutation(len(examples))
+        self.scenes, order = [], rng.permutation(len(examples))
         side = max(2 * self.config.train.crop, math.isqrt(pixels // _SCENES))
         while pixels > 0:
-            piece = examples[order[len(self._scenes) % len(order)]].random_crop(side, rng)
+            piece = examples[order[len(self.scenes) % len(order)]].random_crop(side, rng)
             x, noise, shown = self._measured(piece, rng)
             shrink = _FIRST_SHRINK[noise.independent]
             if stage:
@@ -111,26 +102,29 @@ class SelfDenoise(Denoiser):
                 for _ in range(1 if noise.independent else 2):
                     x = as_values(teacher(as_tensor(self.packed(x, None, None).input)))
                     x = x if x.shape[2] == len(noise.levels) else x.mean(2, keepdims=True)
-            self._scenes.append(self._scene(x, shown, noise, shrink, rng))
-            pixels -= max(x.shape[0] * x.shape[1], _FIELD**2)
+            self.scenes.append(self._scene(x, shown, noise, shrink, rng))
+            pixels -= max(x.shape[0] * x.shape[1], FIELD**2)
 
     def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
-        scene = self._scenes[int(rng.random() * len(self._scenes))]
+        scene = self.scenes[int(rng.random() * len(self.scenes))]
         top, left = (int(rng.random() * (max(n - side, 0) + 1)) for n in scene.layers.shape[:2])
         layers = turned(scene.layers[top : top + side, left : left + side], int(rng.random() * 8))
-        clean, noisy, weight = _noisy_copy(scene._replace(layers=layers), rng)
-        if rng.random() < _LIGHTER:  # It must learn to leave a picture with less noise alone.
-            noisy = clean + (noisy - clean) * _LIGHTEST ** rng.random()
+        clean, noisy, weight = noisy_copy(scene._replace(layers=layers), rng)
+        if rng.random() < LIGHTER:  # It must learn to leave a picture with less noise alone.
+            noisy = clean + (noisy - clean) * LIGHTEST ** rng.random()
         light = spots(clean.shape, float(layers[:, :, 2].mean()), rng)
         noisy, clean = (np.minimum(values + light, scene.ends[1]) for values in (noisy, clean))
-        noisy = (noisy * 255).round() / 255 if self._of_bytes else noisy
-        floor = np.full((1, 1, 1), _FLOOR * scene.sigma**2, np.float32)
+        noisy = (noisy * 255).round() / 255 if self.of_bytes else noisy
+        floor = np.full((1, 1, 1), FLOOR * scene.sigma**2, np.float32)
         return self.packed(noisy, clean, None if weight.all() else weight)._replace(extra=floor)
+
+    def sampler(self, cache: Cache, rng: np.random.Generator, device: torch.device) -> Sampler:
+        return SceneSampler(self, cache, device)
 
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         """The real picture, with a simulated pair in `extra`."""
         x, noise, shown = self._measured(example, rng)
-        clean, noisy, weight = _noisy_copy(
+        clean, noisy, weight = noisy_copy(
             self._scene(x, shown, noise, _FIRST_SHRINK[True], rng), rng
         )
         pair = self.packed(noisy, clean, weight)
@@ -165,7 +159,7 @@ class SelfDenoise(Denoiser):
         noise: Noise,
         shrink: float,
         rng: np.random.Generator,
-    ) -> _Scene:
+    ) -> Scene:
         size = [
             max(round(length / shrink), min(length, self.config.train.crop))
             for length in x.shape[:2]
@@ -190,18 +184,4 @@ class SelfDenoise(Denoiser):
             clean = clean.clip(*ends)
             centre, spread = clipped_gaussian(clean, strength * noise.strength(clean), ends)
         layers = np.stack([clean, centre, spread, weight], 2, dtype=np.float32)
-        return _Scene(layers, noise.field(_FIELD, rng), ends, noise.sigma)
-
-
-def _noisy_copy(
-    scene: _Scene, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The field is never turned, as banding and a sensor's pattern have a direction."""
-    clean, centre, spread, weight = np.moveaxis(scene.layers, 2, 0)
-    rows, columns = ((int(rng.random() * _FIELD) + np.arange(n)) % _FIELD for n in clean.shape[:2])
-    field = scene.field.take(rows, 0).take(columns, 1)
-    return (
-        clean,
-        (centre + spread * (field if rng.random() < 0.5 else -field)).clip(*scene.ends),
-        weight,
-    )
+        return Scene(layers, noise.field(FIELD, rng), ends, noise.sigma)

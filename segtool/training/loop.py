@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -13,16 +12,17 @@ from torch import Tensor
 
 from segtool.data import batches
 from segtool.data.cache import Cache
-from segtool.devices import training_precision
 from segtool.errors import SegtoolError
 from segtool.model.network import Network
+from segtool.model.runner import Runner
 from segtool.ops.pauses import working_seconds
+from segtool.precision import inner_type
 from segtool.storage.model_file import MODEL_FILE, load, save
 from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
 from segtool.tasks import task_of
-from segtool.tasks.protocol import Metric, Model
-from segtool.training.feed import feed
-from segtool.training.optimizer import Optimizer
+from segtool.tasks.protocol import Metric
+from segtool.training.step import Learner
+from segtool.training.steps import steps_for
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.validation import evaluating, settle_batch_norm
@@ -62,31 +62,20 @@ class Trainer:
         cache: Cache,
         held_out: list[batches.Batch],
         team: Team,
+        precision: str = "auto",
     ) -> None:
         self.run, self.folder, self.model = run, folder, model
         self.cache, self.team, self.task = cache, team, task_of(run.config)
         self.held_out = [batch.to(model.device) for batch in held_out]
-        train = run.config.train
-        self.optimizer = Optimizer(
-            model.parameters(), train.optimizer == "soap", train.weight_decay
-        )
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
-        model.chain()
-        self.shared_model: Model = team.wrap(model)
-        self.recent_loss = torch.zeros((), device=model.device)
-        self.recent_tally = torch.zeros(self.task.tally_size, device=model.device)
-
-    def close(self) -> None:
-        """Lets go of the process group."""
-        self.shared_model = self.model
+        self._precision = precision
+        dtype = inner_type(model.device, precision, training=True)
+        self.learner = Learner(model, self.task, team, dtype)
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
-        parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}
-        parts["teacher"] = self.teacher.state_dict() if self.teacher else {}
-        named = {f"{part}.{name}": t for part, group in parts.items() for name, t in group.items()}
-        tally = {"recent_tally": self.recent_tally} if self.task.tally_size else {}
-        return named | {"recent_loss": self.recent_loss} | tally
+        teacher = self.teacher.state_dict(prefix="teacher.") if self.teacher else {}
+        return self.learner.tensors() | teacher
 
     def restore(self, saved: dict[str, Tensor], other_pictures: bool) -> None:
         live = self.tensors()
@@ -105,14 +94,16 @@ class Trainer:
             run.best = run.best.model_copy(update={"validation": score})
 
     def fit(
-        self, report: Callable[[Progress], None], stopping: Callable[[], bool], timer: StepTimer
+        self,
+        report: Callable[[Progress], None],
+        stopping: Callable[[], bool],
+        timer: StepTimer,
+        alert: Callable[[str], None],
     ) -> None:
         run, team = self.run, self.team
-        places = team.places(run.config.train.batch)
-        coming = feed(
-            self.task, self.cache, run.seed, count(run.step + 1), places, self.model.device
-        )
         self.study()
+        steps = steps_for(self.learner, self.cache, run.seed, alert)
+        steps.restock()
         self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
         origin = working_seconds() - run.seconds
@@ -120,7 +111,8 @@ class Trainer:
         while run.progress < 1 and not stop:
             before = run.progress
             with timer.layers():
-                self.step(coming, timer, run.config.train.learning_rate * _rate(run))
+                steps.take(run.step + 1, run.config.train.learning_rate * _rate(run), timer)
+            run.step, run.cache = run.step + 1, self.cache.state
 
             now = working_seconds() - origin if team.leads else 0
             run.seconds, stopped = team.largest(now, stopping())
@@ -135,6 +127,7 @@ class Trainer:
                 self.teacher.load_state_dict(self.model.state_dict())
                 if run.progress < 1 and not stop:
                     self.study()
+                    steps.restock()
             if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
                 with team.together():
                     self._save(scoring)
@@ -145,33 +138,6 @@ class Trainer:
                 report(self._progress(rate))
                 reported = run.seconds
 
-    def step(self, coming: Iterator[batches.Batch], timer: StepTimer, rate: float) -> None:
-        with timer.phase("data"):
-            batch, self.run.cache = next(coming), self.cache.state
-        self.backpropagate(batch, timer)
-        with timer.phase("optimiser"):
-            self.optimizer.step(self.run.step + 1, rate)
-        self.run.step += 1
-
-    def backpropagate(self, batch: batches.Batch, timer: StepTimer) -> None:
-        """Leaves the gradient of the task's objective over the joint batch.
-
-        A log keeps gradients the same size as the error falls. Nothing here waits for a GPU.
-        """
-        run = self.run
-        with timer.phase("forward"), training_precision(self.model.device):
-            total, terms, objective, tally = self.task.loss(self.shared_model, batch)
-            joint_total, joint_count = self.team.mean(torch.stack([total.detach(), terms]))
-            loss = joint_total / joint_count.clamp(min=1)
-            self.recent_loss.lerp_(loss, max(0.05, 1 / (run.step + 1)))
-            if tally is not None:
-                self.recent_tally.lerp_(tally, max(0.02, 1 / (run.step + 1)))
-        with timer.phase("backward"):
-            if objective is None:
-                total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
-            else:
-                objective.backward()
-
     def checkpoint(self) -> None:
         if self.team.leads:
             write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
@@ -179,8 +145,9 @@ class Trainer:
     @torch.no_grad()
     def study(self) -> None:
         """A stage ends with each record. What the task prepares follows from the checkpoint."""
-        if (teacher := self.teacher) is None:
+        if self.teacher is None:
             return
+        teacher = Runner(self.teacher, self._precision)
         run, train, device = self.run, self.run.config.train, self.model.device
         steps = [0, *(record.step for record in run.history)]
         drawn = (steps[-1] - steps[-2]) * train.batch * train.crop**2 if run.history else math.inf
@@ -200,9 +167,9 @@ class Trainer:
     def _record(self) -> bool:
         """Adds a point to the history, and says whether it is to be validated too."""
         run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
-        if not math.isfinite(loss := float(self.recent_loss)):  # The same in every process.
+        if not math.isfinite(loss := float(self.learner.recent_loss)):  # The same in every process.
             self._fail(_NOT_FINITE)
-        score = self.task.score(loss, self.recent_tally)
+        score = self.task.score(loss, self.learner.recent_tally)
         run.history.append(Record(step=run.step, seconds=run.seconds, train=score))
         cost = sum(batch.input[0, 0].numel() for batch in self.held_out)
         cost //= (run.config.model.shrink // run.config.model.cached_shrink) ** 2
@@ -260,7 +227,7 @@ class Trainer:
 
     def _progress(self, steps_per_second: float) -> Progress:
         """Waits for the GPU."""
-        run, loss = self.run, float(self.recent_loss)
+        run, loss = self.run, float(self.learner.recent_loss)
         left = (run.steps - run.step) / steps_per_second if run.steps else 0.0
         left = max(left, 60 * (run.minutes or 0) - run.seconds)
         score = run.validated[-1].validation if run.validated else None
@@ -270,7 +237,7 @@ class Trainer:
             min(run.progress, 1),
             loss,
             self.task.metric,
-            self.task.score(loss, self.recent_tally),
+            self.task.score(loss, self.learner.recent_tally),
             score,
             rate,
             left,

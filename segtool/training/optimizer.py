@@ -17,7 +17,9 @@ from segtool.ops.soap import soap_step
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.97
 _EPSILON = 1e-10
 # The bases move slowly, so after the first steps they are updated only now and then.
-EARLY_STEPS, _OBSERVE_EVERY, REFRESH_EVERY = 100, 4, 40
+_EARLY_STEPS, _OBSERVE_EVERY, _REFRESH_EVERY = 100, 4, 40
+# On a GPU, an update of the bases takes as long as many steps.
+SETTLED_STEPS = _GPU_REFRESH_EVERY = 200
 _DECAY_EVERY = 8
 
 
@@ -25,25 +27,46 @@ class Optimizer:
     """Not a `torch.optim.Optimizer`, whose first use spends seconds importing the compiler."""
 
     def __init__(self, parameters: Iterable[Tensor], rotate: bool, decay: float = 0.0) -> None:
-        self.parameters, self._decay = list(parameters), decay
+        self.parameters, self._rotates, self._decay = list(parameters), rotate, decay
         self.moments = [_start(p, rotate and p.dim() == 4) for p in self.parameters]
 
-    @torch.no_grad()
+    @property
+    def cycle(self) -> int:
+        """After `SETTLED_STEPS`, its work repeats after this many."""
+        rarely = self._rotates and not self.parameters[0].is_cpu
+        return _GPU_REFRESH_EVERY if rarely else _REFRESH_EVERY
+
     def step(self, number: int, learning_rate: float) -> None:
         """Steps are numbered from 1. Uses up the gradients."""
-        early = number <= EARLY_STEPS
-        size = learning_rate * math.sqrt(1 - _VARIANCE**number) / (1 - _MOMENTUM**number)
-        covariance = _COVARIANCE if early or number % _OBSERVE_EVERY == 0 else 1.0
-        rates = Rates(size, _MOMENTUM, _VARIANCE, covariance, _EPSILON)
+        self.update(self.step_size(number, learning_rate), self.observes(number))
+        self.tidy(number, learning_rate)
+
+    def step_size(self, number: int, learning_rate: float) -> float:
+        return learning_rate * math.sqrt(1 - _VARIANCE**number) / (1 - _MOMENTUM**number)
+
+    def observes(self, number: int) -> bool:
+        """Whether that step's gradients go into the covariances."""
+        return self._rotates and (number <= _EARLY_STEPS or number % _OBSERVE_EVERY == 0)
+
+    @torch.no_grad()
+    def update(self, size: float | Tensor, observes: bool) -> None:
+        """The part of a step that a graph can replay."""
+        rates = Rates(size, _MOMENTUM, _VARIANCE, _COVARIANCE if observes else 1.0, _EPSILON)
         soap_step(self.parameters, self.moments, rates)
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def tidy(self, number: int, learning_rate: float) -> None:
+        """The rest, which is due only now and then."""
         if self._decay and number % _DECAY_EVERY == 0:
             kept = math.exp(-_DECAY_EVERY * learning_rate * self._decay)
             torch._foreach_mul_([p for p in self.parameters if p.dim() == 4], kept)
-        if number == 1 or number % (10 if early else REFRESH_EVERY) == 0:
+        every = 10 if number <= _EARLY_STEPS else _REFRESH_EVERY
+        if number == 1 or number % (every if number <= SETTLED_STEPS else self.cycle) == 0:
             for moments in self.moments:
-                _refresh(moments)
-        for parameter in self.parameters:
-            parameter.grad = None
+                if moments.bases:
+                    _refresh(moments)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: copy into them to restore."""

@@ -24,7 +24,7 @@ from segtool.storage.model_file import load
 from segtool.storage.run_folder import Run
 from segtool.tasks import suited, task_of, usual_preset
 from segtool.tasks.protocol import Guide
-from segtool.training.feed import sized_for
+from segtool.training.sizes import sized_for
 
 DEFAULT_MINUTES = 5.0
 # What one changes after running out of memory or diverging. No tensor's shape depends on them.
@@ -57,6 +57,7 @@ class Request:
     masks: Path | None = None
     ignore: str | None = None
     names: tuple[str, ...] = ()
+    precision: str = "auto"
 
     def check(self) -> None:
         """What can fail before anything is written."""

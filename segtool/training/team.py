@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
 from segtool.errors import SegtoolError
 
@@ -25,10 +25,13 @@ class Team:
     def places(self, batch: int) -> range:
         return range(self.rank * batch, (self.rank + 1) * batch)
 
-    def wrap(self, model: nn.Module) -> nn.Module:
-        if self.size == 1:
-            return model
-        return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    def average_gradients(self, parameters: list[Tensor]) -> None:
+        """In one exchange, which a graph can replay."""
+        if self.size > 1:
+            grads = [p.grad for p in parameters if p.grad is not None]
+            joint = self.mean(torch.cat([grad.flatten() for grad in grads]))
+            parts = joint.split([grad.numel() for grad in grads])
+            torch._foreach_copy_(grads, [*map(Tensor.view_as, parts, grads)])
 
     def mean(self, values: Tensor) -> Tensor:
         if self.size > 1:
@@ -67,12 +70,6 @@ class Team:
             raise SegtoolError("stopped, as another process of this run failed")
 
 
-def local_device(device: torch.device) -> torch.device:
-    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
-        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    return device
-
-
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
@@ -82,7 +79,5 @@ def join_team(device: torch.device) -> Iterator[Team]:
     try:
         yield Team(distributed.get_rank(), distributed.get_world_size())
     finally:
-        # The group's threads end only with its last reference, which DDP holds in a cycle. Left
-        # running into Python's shutdown, they can abort the process.
-        gc.collect()
+        gc.collect()  # NCCL waits for every graph that holds one of its exchanges to be freed.
         distributed.destroy_process_group()

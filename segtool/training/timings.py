@@ -11,6 +11,8 @@ from segtool.model.network import Network
 from segtool.stopwatch import Clock, Recorder
 
 _LAYERS_EVERY = 16  # Hooks on every layer cost a few per cent of a step, so few steps get them.
+_GPU_EVERY = 256  # A step that is timed is not replayed, and takes many times as long.
+_PHASE_SECONDS = 0.05
 _KEPT = 2000
 
 
@@ -27,22 +29,27 @@ class StepTimer:
         self._model, self._enabled, self._clock = model, enabled, Clock(model.device)
         self._marks: list[tuple[str, Any, Any]] = []
         self._recorders: list[Recorder] = []
-        self._steps = 0
+        self._steps, self._replays = 0, model.device.type == "cuda"
+        self.watching = enabled
+        """Whether this step's phases are timed."""
         self._phases: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._layers: dict[str, deque[list[float]]] = defaultdict(lambda: deque(maxlen=_KEPT))
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start = self._clock.now() if self._enabled else None
+        start = self._clock.start(_PHASE_SECONDS) if self.watching else None
         yield
-        if self._enabled:
+        if self.watching:
             self._marks.append((name, start, self._clock.now()))
 
     @contextmanager
     def layers(self) -> Iterator[None]:
         """Goes around each step."""
         self._steps += 1
-        if not self._enabled or (self._steps > 3 and self._steps % _LAYERS_EVERY):
+        every = _GPU_EVERY if self._replays else _LAYERS_EVERY
+        due = self._enabled and (self._steps <= 3 or self._steps % every == 0)
+        self.watching = due if self._replays else self._enabled
+        if not due:
             yield
             return
         with Recorder(self._model, self._clock) as recorder:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from segtool.data.batches import stack as stack_samples
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset, Source
 from segtool.data.find import Warn
-from segtool.devices import choose_device, require_memory
+from segtool.devices import require_memory
 from segtool.model.network import Network
+from segtool.precision import exact_float32, inner_type
 from segtool.storage.model_file import load
 from segtool.storage.run_folder import CURVE_FILE, PREVIEW_FILE, Run, claim
 from segtool.tasks import task_of
@@ -26,7 +28,7 @@ from segtool.tasks.protocol import Metric
 from segtool.training.loop import Progress, Trainer
 from segtool.training.plots import write_curve, write_preview
 from segtool.training.request import Request
-from segtool.training.team import Team, join_team, local_device
+from segtool.training.team import Team, join_team
 from segtool.training.timings import StepTimer, StepTimes
 
 
@@ -46,26 +48,33 @@ class Outcome:
     timings: StepTimes | None
 
 
+@exact_float32()
 def train(
     request: Request,
     device: torch.device,
     report: Callable[[Progress], None] = lambda progress: None,
     warn: Warn = lambda message: None,
     tell: Callable[[str], None] = lambda remark: None,
+    alert: Callable[[str], None] = warnings.warn,
 ) -> Outcome | None:
-    """Only the leading process reports, warns and gets an outcome."""
+    """It `warn`s of skipped files, `tell`s what it found in the others, and `alert`s if it must
+    take a slow path. Only the leading process does those, reports and gets an outcome."""
     request.check()
-    device = choose_device(str(local_device(device)))
+    inner_type(device, request.precision, training=True)
     with ExitStack() as stack:
         team = stack.enter_context(join_team(device))
         if not team.leads:
-            report, warn = (lambda progress: None), (lambda message: None)
+            report, warn, tell = (
+                (lambda progress: None),
+                (lambda message: None),
+                (lambda remark: None),
+            )
         trainer, dataset, held_out = prepare(request, device, team, warn, stack)
-        for remark in trainer.task.remarks() if team.leads else ():
+        for remark in trainer.task.remarks():
             tell(remark)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
-            trainer.fit(report, interrupted.is_set, timer)
+            trainer.fit(report, interrupted.is_set, timer, alert if team.leads else tell)
         if not team.leads:
             return None
         run, task = trainer.run, trainer.task
@@ -124,8 +133,8 @@ def prepare(
         source: stack_samples([task.sample(example, np.random.default_rng(number))])
         for number, (source, example) in enumerate(held)
     }
-    trainer = Trainer(run, request.out, model.to(device), cache, [*held_out.values()], team)
-    stack.enter_context(closing(trainer))
+    given = model.to(device), cache, [*held_out.values()], team
+    trainer = Trainer(run, request.out, *given, request.precision)
     with team.together():
         if header:
             trainer.restore(tensors, dataset.fingerprint != run.pictures)

@@ -18,6 +18,8 @@ class FakeClock:
     def now(self):
         return FakeClock.time
 
+    start = now
+
     def milliseconds(self, start, end):
         return end - start
 

@@ -134,7 +134,8 @@ def test_the_fused_model_survives_torch_compile_and_autocast(variant):
     grads = (torch.autograd.grad(f(x).sum(), model.parameters()) for f in (compiled, model))
     torch.testing.assert_close(*grads)
     with torch.autocast("cpu", torch.bfloat16):
-        assert model(x).dtype == torch.bfloat16
+        rounded = model(x)
+    assert rounded.dtype == torch.float32 and not torch.equal(rounded, model(x))
 
 
 def test_activation_checkpointing_gives_the_same_gradients():

@@ -31,11 +31,11 @@ def launcher(source, metadata):
     """Records a kernel when it is compiled, and checks what each launch hands it."""
     [ptx] = Path(knobs.cache.dir).glob(f"{_base32(metadata.hash)}/*.ptx")
     ptx, names = ptx.read_text(), source.fn.arg_names
-    plan = source.constants[names.index("P"),]
+    plan = source.constants[names.index("P"),] if "P" in names else None
     record = {
         "kernel": source.name,
         "case": CASE,
-        "wide": plan.wide,
+        "wide": bool(plan and plan.wide),
         "loads": widths(ptx, "ld"),
         "stores": widths(ptx, "st"),
         "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
@@ -44,7 +44,7 @@ def launcher(source, metadata):
 
     def start(*arguments):
         given = dict(zip(names, arguments[9:], strict=True))
-        assert given["P"] == plan
+        assert given.get("P") == plan
         for i, size in enumerate(given["size"]):
             place = names.index("size"), i
             assert place not in source.constants
@@ -71,14 +71,17 @@ def launch_pooling(g, batch, channels, dtype):
     cuda.upsample_backward(g, big, small)
 
 
-def launch_batch_norm(dtype):
+def launch_finishing(dtype):
     big, small, switches = tensors(halving(512, 512), 16, 64, dtype)
-    stats = torch.empty(4, 64, device="meta")
-    cuda.channel_moments(big, stats[0], stats[1])
+    terms = torch.empty(2, 64, device="meta")
+    gates = torch.empty(16, 512, 512, 4, dtype=torch.int16, device="meta")
     cuda.scale_and_finish(big, Finish(small, relu=True, switches=switches))
-    for out, packed in (small, switches), (big, None):
-        cuda.scale_and_finish(big, Finish(out, None, stats[0], stats[1], True, packed))
-        cuda.batch_norm_backward(big, stats, out, packed, True, big, stats[:2])
+    cuda.scale_and_finish(big, Finish(big, None, *terms, True))
+    cuda.mark_gates(big, gates)
+    cuda.gate_and_sum(big, gates, big, None)
+    cuda.bilinear(small, 2, Finish(big, big, *terms, True))
+    cuda.bilinear_backward(big, 2, small)
+    cuda.similarity(big.float(), big.float(), (7, 7), 1.0, small.float())
 
 
 install(int(sys.argv[1]), launcher)
@@ -94,8 +97,8 @@ for channels_last in 0, 1:
     launch_pooling(pooling("", (45, 60), window, True, channels_last), 1, 3, dtype)
 CASE = "one pixel"  # Triton turns an argument that is 1 into a constant.
 launch_pooling(halving(1, 1, 0), 1, 1, torch.float32)
-CASE = "norm"
-launch_batch_norm(torch.bfloat16)
+CASE = "finishing"
+launch_finishing(torch.bfloat16)
 CASE = "pictures"
 for size in (512, 768), (481, 321), (1, 1), (16, 1), (3000, 4000), (33, 16):
     big, small, switches = tensors(g := halving(*size), 1, 48, torch.float32)

@@ -8,13 +8,14 @@ from triton.backends.compiler import GPUTarget
 from segtool.ops.cuda import first_use
 
 
-def install(capability, launcher):
+def install(capability, launcher, shared_kb=128):
     """`launcher(source, metadata)` is called for each compiled kernel, and gives what starts it."""
+    facts = {"max_shared_mem": shared_kb << 10, "multiprocessor_count": 132}
 
     class Driver:
         launcher_cls = staticmethod(launcher)
         utils = SimpleNamespace(
-            get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
+            get_device_properties=lambda device: facts,
             load_binary=lambda *_: (1, 1, 0, 0, 1024),
             unload_module=lambda module: None,
         )

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from conftest import TRITON
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
@@ -26,9 +27,26 @@ def test_it_and_two_derivatives_match(fused_backend, channels, small, by, cut):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("device", TRITON, indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "by", "size"),
+    [((2, 3, 1, 1), 4, (3, 4)), ((2, 11, 4, 5), 3, (10, 14)), ((1, 40, 3, 27), 2, (6, 53))],
+)
+def test_tritons_kernels_match_too(device, dtype, shape, by, size):
+    x = torch.randn(shape).to(device, dtype).requires_grad_()
+    exact = x.detach().double().requires_grad_()
+    stock = F.interpolate(exact, scale_factor=by, mode="bilinear")[..., : size[0], : size[1]]
+    out = ops.upsample_bilinear2d(x, by, size)
+    out.backward(seed := torch.randn_like(out))
+    stock.backward(seed.double())
+    torch.testing.assert_close([out, x.grad], [stock.to(dtype), exact.grad.to(dtype)])
+
+
 @pytest.mark.parametrize("gradient", [False, True])
-def test_skip_then_batch_norm_then_relu(fused_backend, gradient):
+def test_skip_then_batch_norm_then_relu(any_device, gradient):
     x, skip, norm = torch.randn(2, 11, 4, 5), torch.randn(2, 11, 7, 10), torch.nn.BatchNorm2d(11)
+    x, skip, norm = (each.to(any_device) for each in (x, skip, norm))
     norm(3 * skip + 1)
     wanted = norm.eval()(F.interpolate(x, scale_factor=2, mode="bilinear")[:, :, :7] + skip).relu()
     with torch.set_grad_enabled(gradient):

@@ -4,45 +4,63 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
-from pictures import random_model
 
 from segtool import ops
-from segtool.data.batches import Batch
-from segtool.tasks import task_of
-from segtool.training.optimizer import Optimizer
 
-launch = pytest.importorskip("segtool.ops.cuda.launch")
+blocks = pytest.importorskip("segtool.ops.cuda.blocks")
+SHARED_KB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 120: 99}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 UNWANTED = "TRITON_INTERPRET", "PYTHONSAFEPATH"
 SHRINKING = {"_max_pool", "_gather", "_avg_pool", "_upsample_backward"}
 GROWING = {"_scatter", "_avg_pool_backward", "_upsample"}
-NORM = {"_moments", "_finish", "_gradient_sums", "_input_gradient"}
+OTHERS = {"_finish", "_mark_gates", "_gate", "_bilinear", "_bilinear_backward", "_similarity"}
+
+
+def compiled(script, commands):
+    """The records that a script prints for each list of arguments."""
+    environment = {k: v for k, v in os.environ.items() if k not in UNWANTED}
+
+    def records(arguments):
+        command = sys.executable, Path(__file__).with_name(script), *map(str, arguments)
+        return [*map(json.loads, subprocess.check_output(command, env=environment).splitlines())]
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return [*threads.map(records, commands)]
+
+
+def test_convolutions_fit_each_card_and_use_its_tensor_cores():
+    """Triton has none on sm_75, so there they are compiled but left to cuDNN."""
+    layers = ["infer forward 128>256", "forward 64>64 7x7 pool", "infer forward unpool 32>3 "]
+    layers += ["train filter 32>64", "train input unpool 16>32"]
+    commands = [(sm, kb, *layers[-1 if sm == 75 else 0 :]) for sm, kb in SHARED_KB.items()]
+    for (sm, kb, *asked), records in zip(
+        commands, compiled("compile_convs.py", commands), strict=True
+    ):
+        assert len(records) == len(asked)
+        for record in records:
+            assert record["shared"] <= kb << 10 and not record["atomics"]
+            assert (record["wgmma"] > 0, record["mma"] > 0) == (sm == 90, sm not in (75, 90))
+            assert record["async"] + record["wide_loads"] >= 5
+            assert sm != 90 or not record["spilt"], record
 
 
 def test_every_kernel_compiles_and_moves_the_big_tensor_16_bytes_at_a_time():
-    environment = {k: v for k, v in os.environ.items() if k not in UNWANTED}
-    script = Path(__file__).with_name("compile_kernels.py")
-    compilers = [
-        subprocess.Popen([sys.executable, script, sm], env=environment, stdout=subprocess.PIPE)
-        for sm in ("80", "90")
-    ]
-    for compiler in compilers:
-        records = [json.loads(line) for line in compiler.communicate()[0].splitlines()]
-        assert compiler.returncode == 0
-        assert {record["kernel"] for record in records} == SHRINKING | GROWING | NORM
+    for records in compiled("compile_kernels.py", [[80], [90]]):
+        assert {record["kernel"] for record in records} == SHRINKING | GROWING | OTHERS
         assert sum(record["case"] == "pictures" for record in records) == 1
         for record in records:
             assert not record["atomics"]
             assert record["wide"] == (record["case"] == "huge")
             if record["case"] == "tuned":
-                # A thread moves 128 bytes of the big tensor, and a few of switches.
+                # A thread moves 64 bytes of the big tensor, and a few of switches.
                 widths = record["loads" if record["kernel"] in SHRINKING else "stores"]
-                assert widths.count(16) == 8, record
-                assert sum(widths) <= 128 + 4, record
+                assert widths.count(16) == 4, record
+                assert sum(widths) <= 64 + 2, record
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU has a real tensor of that size")
@@ -58,10 +76,10 @@ def test_64_bit_offsets_under_the_interpreter(device, layout, monkeypatch):
         return ops.upsample_nearest2d(ops.avg_pool2d(y, 2), 2)
 
     expected = chain()
-    monkeypatch.setattr("segtool.ops.cuda.launch._NARROW_OFFSETS", 0)
-    launch._launch.cache_clear()
+    monkeypatch.setattr("segtool.ops.cuda.launch.NARROW_OFFSETS", 0)
+    blocks._launch.cache_clear()
     assert torch.equal(chain(), expected)
-    launch._launch.cache_clear()
+    blocks._launch.cache_clear()
 
 
 @needs_gpu
@@ -92,17 +110,18 @@ def test_kernels_run_on_the_current_stream():
 
 
 @needs_gpu
-@pytest.mark.parametrize("preset", ["default", "segnet-basic"])
-def test_a_training_step_never_waits_for_the_gpu(preset):
-    model = random_model(preset).cuda().train()
-    optimizer, x = Optimizer(model.parameters(), True), torch.rand(2, 3, 32, 32, device="cuda")
-    try:
-        for number in range(1, 12):
-            with torch.autocast("cuda", torch.bfloat16):
-                total = task_of(model.config).loss(model, Batch(x, x, None, None)).objective
-            total.backward()
-            optimizer.step(number, 1e-3)
-            torch.cuda.set_sync_debug_mode("error")  # The first step may: it sets libraries up.
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert total.isfinite()
+def test_a_convolution_above_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 16e9:
+        pytest.skip("needs 16 GB of GPU memory")
+    x = torch.zeros(65, 1024, 1024, 32, dtype=torch.float16, device="cuda").permute(0, 3, 1, 2)
+    x[-1].random_(-1, 2)
+    weight = torch.randint(-1, 2, (32, 32, 3, 3), device="cuda").float().requires_grad_()
+    found = []
+    for given in x, x[-1:]:
+        with torch.autocast("cuda", torch.float16):
+            out = ops.unpool_conv2d(*ops.conv_pool2d(given, weight), weight)
+        found.append([out[-1].clone(), *torch.autograd.grad(out, weight, given)])
+        del out
+    assert x.numel() > 2**31
+    (out, grad), (last, its_grad) = found
+    assert torch.equal(out, last) and (grad - its_grad).norm() < 1e-4 * its_grad.norm()

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+from conftest import HALVES
 
 from segtool import ops
 from segtool.errors import SegtoolError
 from segtool.ops import pauses, reference
 from segtool.ops.geometry import halving
+from segtool.ops.similarity import similarity
 
 first_use = pytest.importorskip("segtool.ops.cuda.first_use")
 TARGET = "cuda" if torch.cuda.is_available() else "interpreter"
@@ -23,15 +25,22 @@ def checked_on_the_cpu(monkeypatch):
     [(torch.float32, torch.contiguous_format), (torch.bfloat16, torch.channels_last)],
 )
 def test_every_right_kernel_passes(device, dtype, layout, monkeypatch):
+    monkeypatch.setattr(first_use, "_passed", set())
     compare, met = first_use._compare, set()
     monkeypatch.setattr(first_use, "_compare", lambda f, *a: (met.add(f.__name__), compare(f, *a)))
+    weight = torch.randn(11, 11, 3, 3, device=device).requires_grad_()
     x = torch.randn(1, 11, 37, 43, dtype=dtype, device=device).to(memory_format=layout)
     state, norm = torch.get_rng_state(), torch.nn.BatchNorm2d(11, device=device)
     y = ops.max_unpool2d(*ops.max_pool2d(x.requires_grad_(), 3, 2, 1))
     y = ops.upsample_nearest2d(ops.avg_pool2d(y, 3, 2, 1), 2)
     y = ops.batch_norm_relu_pool2d(ops.batch_norm2d(y, norm), norm)[0]
-    ops.relu_pool2d(y)[0].sum().backward()
-    assert len(met) == 10 and torch.equal(state, torch.get_rng_state())
+    y = ops.upsample_bilinear2d(ops.relu_pool2d(y)[0], 3, (13, 17))
+    similarity(y.detach().float(), y.detach().float(), (7, 5))
+    with torch.autocast(device, HALVES[-1]):
+        y = ops.conv2d(y if dtype in HALVES else y.float(), weight, weight[0, :, 0, 0], True)
+        y = ops.unpool_conv2d(*ops.conv_pool2d(y, weight), weight, skip=y, rectified=True)
+    y.sum().backward()
+    assert len(met) == 17 and torch.equal(state, torch.get_rng_state())
 
 
 def test_a_wrong_kernel_is_stopped_every_time_and_never_sees_real_data():

@@ -73,16 +73,18 @@ def test_opcheck(channels_last):
 def test_opcheck_of_the_fused_ops():
     inner, size = torch.ops.segtool, [7, 6]
     x, weight, bias = torch.randn(2, 5, *size), torch.randn(5, 5, 3, 3), torch.randn(5)
-    small, packed = inner._conv(x, weight, None, size, True, True, None, None, bias, True)
+    types = torch.float32, None
+    small, packed = inner._conv(x, weight, None, size, True, True, None, None, bias, True, *types)
+    sized = size, torch.float32
     gates, big_gates, stats = inner._gates(small), inner._gates(x.relu()), torch.rand(4, 5)
     for name, *arguments in [
-        ("_conv", x, weight, None, size, True, True, None, bias, bias, True),
-        ("_conv", small, weight, packed, size, False, False, x, None, None, False),
+        ("_conv", x, weight, None, size, True, True, None, bias, bias, True, *types),
+        ("_conv", small, weight, packed, size, False, False, x, None, None, False, *types),
         ("_bilinear", small.clone().requires_grad_(), 2, size),
         ("_bilinear_backward", x.clone().requires_grad_(), 2, [4, 3]),
         ("_bilinear_finish", small, 2, size, x, bias, bias, True),
         ("_gates", small),
-        ("_conv_backward", small, x, weight, gates, None, packed, size, False, True, True, True),
+        ("_conv_backward", small, x, weight, gates, None, packed, *sized, False, True, True, True),
         (
             "_conv_backward",
             x,
@@ -91,13 +93,13 @@ def test_opcheck_of_the_fused_ops():
             big_gates,
             packed,
             None,
-            size,
+            *sized,
             True,
             False,
             True,
             False,
         ),
-        ("_conv_backward", x, x, weight, None, None, None, size, False, True, False, False),
+        ("_conv_backward", x, x, weight, None, None, None, *sized, False, True, False, False),
         ("_moments", x),
         ("_finish", x, bias, bias, True, True),
         ("_finish", x, None, None, False, False),

@@ -55,6 +55,7 @@ def layers(
     seconds: options.Seconds = 3,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -75,6 +76,7 @@ def layers(
     from segtool.cli import output
     from segtool.devices import choose_device
     from segtool.files import require_suffix, write_file
+    from segtool.precision import computing_in, exact_float32, inner_type
     from segtool.storage.outputs import guard
 
     if plot:
@@ -93,11 +95,17 @@ def layers(
         x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
         given, described = ((x,), {}), f"batch of {batch} at {width}x{height}"
     network = network.to(where).train(not inference)
+    dtype = inner_type(where, precision, training=not inference)
+
+    def measured(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with exact_float32(), computing_in(where, dtype):
+            return _aside(call, *args, **kwargs)
+
     if module and vs:
         network = accelerate(network, quiet=True)
-        for remark in str(_aside(report, network)).splitlines():
+        for remark in str(measured(report, network)).splitlines():
             output.say("accelerate", remark)
-    run = partial(_aside, profile_layers, network, *given, backward=not inference)
+    run = partial(measured, profile_layers, network, *given, backward=not inference)
     profile = run(vs_torch=bool(vs), seconds=seconds)
 
     if not (inference or profile.total.backward_ms):
@@ -116,6 +124,7 @@ def layers(
     if json:
         output.print_json(profile.model_dump() | ({"baseline": comparison} if comparison else {}))
     else:
+        described += f", in {str(dtype).removeprefix('torch.')}" * (where.type != "cpu")
         output.line(f"{module or model or config or 'default'}: {described}")
         output.line(output.machine(profile.hardware), "dim")
         show_layers(profile, detail, comparison)

@@ -33,6 +33,7 @@ def model(
     ] = False,
     seconds: options.Seconds = 8,
     device: options.Device = None,
+    precision: options.Precision = "auto",
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
@@ -54,8 +55,8 @@ def model(
     if compiled:
         output.say("note", "torch.compile needs a minute or more; --no-compile leaves it out")
     races = {
-        "inference": bench_inference(network, picture, seconds, compiled, dncnn, warn),
-        "training": bench_training(network, source, overrides, seconds, compiled, warn),
+        "inference": bench_inference(network, picture, seconds, compiled, dncnn, warn, precision),
+        "training": bench_training(network, source, overrides, seconds, compiled, warn, precision),
     }
     if json:
         output.print_json({"hardware": hardware(where)} | races)
@@ -75,7 +76,12 @@ def _show(name: str, race: "Race") -> None:
     headers = ["ms", "±", "vs ours", "peak", *(["kept"] if race.kept_ratio else [])]
     rows = table(f"{name}, {batch} at {width}x{height}", *headers)
     for c in race.contenders:
-        times = f"{c.ms:.1f}", f"{c.spread_ms / 2:.1f}", f"{c.ms / race.contenders[0].ms:.2f}x"
+        digits = 1 if race.contenders[0].ms >= 10 else 2
+        times = (
+            f"{c.ms:.{digits}f}",
+            f"{c.spread_ms / 2:.{digits}f}",
+            f"{c.ms / race.contenders[0].ms:.2f}x",
+        )
         sizes = quantity(c.peak_bytes, "B"), quantity(c.kept_bytes, "B")
         rows.add_row(c.name, *(times + sizes)[: len(headers)])
     show(rows)

@@ -4,11 +4,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from segtool.ops.cuda.launch import over_pixels, over_windows
+from segtool.ops.cuda.blocks import over_pixels, over_windows
 from segtool.ops.cuda.windows import (
+    as_cells,
+    beside,
     cover,
     load_small,
     pixel_site,
+    position_in,
     store_big,
     store_four,
     store_small,
@@ -66,6 +69,18 @@ def _avg_pool_backward(
         site = window_site(size, P)
         share = _share(load_small(small, site, size, P), site, size, P, PADDING)
         store_four(big, site, (share, share, share, share), size, P, False)
+    elif P.cells:  # Each window around the cell is read once, for all four pixels.
+        cell = window_site(as_cells(size), P)
+        a, b, c, d = zeros(big, P), zeros(big, P), zeros(big, P), zeros(big, P)
+        for down in tl.static_range(-((P.kh - 1 - P.ph) // 2), (P.ph + 1) // 2 + 1):
+            for across in tl.static_range(-((P.kw - 1 - P.pw) // 2), (P.pw + 1) // 2 + 1):
+                window = beside(cell, down, across, size)
+                share = _share(load_small(small, window, size, P), window, size, P, PADDING)
+                a = a + share if position_in(down, across, 0, P) >= 0 else a
+                b = b + share if position_in(down, across, 1, P) >= 0 else b
+                c = c + share if position_in(down, across, 2, P) >= 0 else c
+                d = d + share if position_in(down, across, 3, P) >= 0 else d
+        store_four(big, cell, (a, b, c, d), as_cells(size), P, False)
     else:
         pixel, total = pixel_site(size, P), zeros(big, P)
         for number in range(COVERS):

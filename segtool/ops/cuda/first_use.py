@@ -4,7 +4,8 @@ It has the real one's dtype, window and innermost length, and so the same compil
 real one needs 64-bit offsets.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import Any
 
@@ -14,14 +15,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from segtool.errors import SegtoolError
 from segtool.ops import reference
-from segtool.ops.arguments import Finish
-from segtool.ops.geometry import Geometry, halving, new_image
+from segtool.ops.arguments import Conv, Finish
+from segtool.ops.derived import fixed_weights
+from segtool.ops.geometry import Geometry, as_channels_last, layout
 from segtool.ops.pauses import pause
 
 Launcher = Callable[..., None]
 
 CHECKED_DEVICES = {"cuda"}  # The tests compare the interpreter with the reference themselves.
 _WINDOWS = 3  # Down, and across where channels are innermost.
+_SIZE = 6, 10
+_passed: set[tuple[Any, ...]] = set()
 
 
 def pooling(launcher: Launcher, *, shrinks: bool) -> Launcher:
@@ -49,37 +53,58 @@ def pooling(launcher: Launcher, *, shrinks: bool) -> Launcher:
     return launch
 
 
-def batch_norm(launcher: Launcher) -> Launcher:
-    """For one that takes an image, and then tensors and flags."""
-
-    @lru_cache(1024)
-    def check(
-        channels: int, dtype: Any, device: Any, pools: bool, relu: bool, scales: bool
-    ) -> None:
-        g, x = halving(3, 5), _values(3, 5, channels, 1).to(dtype)
-        stats = _values(1, 4, channels, 1)[0, :, 0].T.contiguous()
-        out, switches = (g.new_small(x), g.new_switches(x)) if pools else (x.clone(), None)
-        if switches is not None:
-            reference.max_pool(g, x.flip(3), out, switches)
-        sums = stats.new_zeros(2, channels)
-        scale, shift = stats[:2] if scales else (None, None)
-        given: dict[str, tuple[Any, ...]] = {
-            "channel_moments": (*sums,),
-            "scale_and_finish": (Finish(out, None, scale, shift, relu, switches),),
-            "batch_norm_backward": (stats, out, switches, relu, torch.zeros_like(x), sums),
-        }
-        _compare(launcher, device, x, *given[launcher.__name__])
+def imaging(launcher: Launcher) -> Launcher:
+    """For any other. Its images are channels_last, and its parameters' names say what they hold."""
+    names = [*inspect.signature(launcher).parameters]
 
     @wraps(launcher)
-    def launch(x: Tensor, *rest: Any) -> None:
-        if isinstance(finish := rest[0], Finish):
-            form = finish.switches is not None, finish.relu, finish.scale is not None
-        else:
-            form = (rest[2] is not None, rest[3], True) if len(rest) > 2 else (False,) * 3
-        check(x.shape[1], x.dtype, x.device, *form)
-        launcher(x, *rest)
+    def launch(*arguments: Any) -> None:
+        if (form := (launcher, *map(_form, names, arguments))) not in _passed:
+            given = dict(zip(names, arguments, strict=False))
+            device = next(t.device for t in arguments if isinstance(t, Tensor))
+            if device.type in CHECKED_DEVICES:
+                with pause():
+                    _compare(launcher, device, *(_tiny(name, given) for name in given))
+            _passed.add(form)
+        launcher(*arguments)
 
     return launch
+
+
+def _form(name: str, value: Any) -> Any:
+    """All of an argument that the compiled code depends on."""
+    if isinstance(value, Tensor):
+        holds_bits = not value.is_floating_point()
+        return value.dtype, value.get_device(), holds_bits or value.shape[value.dim() // 4]
+    if isinstance(value, Finish):
+        return tuple(map(_form, value._fields, value))
+    return value[3:] if isinstance(value, Conv) else None if name == "level" else value
+
+
+def _tiny(name: str, given: dict[str, Any]) -> Any:
+    """An argument like that one, for a picture of `_SIZE`."""
+    value, by = given[name], given.get("by", 2)
+    if isinstance(value, Conv):
+        return value._replace(batch=2, height=_SIZE[0], width=_SIZE[1])
+    if isinstance(value, Finish):
+        fields = value._asdict() | {"values": value.out}
+        pooled = {"out": "values"} if value.switches is not None else {}
+        return Finish._make(_tiny(pooled.get(field, field), fields) for field in value._fields)
+    if not isinstance(value, Tensor):
+        return 1.0 if name == "level" else value
+    if not value.is_floating_point():
+        size = _SIZE if name == "gates" else (_SIZE[0] // 2, _SIZE[1] // 2)
+        return value.new_empty(2, *size, value.shape[3], device="cpu").random_(generator=_seeded())
+    if value.dim() == 1 or name.endswith("weight"):
+        return _eighths(value.shape).to(value.dtype)
+    size = _SIZE
+    if name in ("values", "grad_values", "small"):
+        size = -(-size[0] // by), -(-size[1] // by)
+    elif "window" in given and name != "out":
+        size = size[0] + given["window"][0] - 1, size[1] + given["window"][1] - 1
+    x = _values(*size, value.shape[1], 1).to(value.dtype)
+    x = x.abs() if "window" in given else x  # SSIM is of brightnesses.
+    return as_channels_last(x.roll(1, 3)) if name in ("y", "grad", "gate") else x
 
 
 def _shortened(g: Geometry) -> Geometry:
@@ -95,16 +120,24 @@ def _shortened(g: Geometry) -> Geometry:
 
 
 def _values(height: int, width: int, channels: int, channels_last: int) -> Tensor:
-    """Eighths, whose sums and products are exact, and which often tie."""
-    x = new_image(torch.empty(2, device="cpu"), channels, height, width, channels_last).float()
-    return x.random_(-8, 9, generator=torch.Generator().manual_seed(0)) / 8
+    x = _eighths((2, channels, height, width))
+    return x.contiguous(memory_format=layout(channels_last))
+
+
+def _eighths(shape: Sequence[int]) -> Tensor:
+    """Their sums and products are exact, and they often tie."""
+    return torch.randint(-8, 9, shape, generator=_seeded(), dtype=torch.float32, device="cpu") / 8
+
+
+def _seeded() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
 
 
 def _compare(launcher: Launcher, device: torch.device, *given: Any) -> None:
     if device.type not in CHECKED_DEVICES:
         return
     name = launcher.__name__
-    with pause():
+    with pause(), fixed_weights(None), torch.autocast("cpu", enabled=False):
         ours = tree_map_only(Tensor, lambda t: t.to(device, copy=True), given)
         launcher(*ours)
         getattr(reference, name)(*given)
@@ -117,7 +150,7 @@ def _compare(launcher: Launcher, device: torch.device, *given: Any) -> None:
 
 
 def _agree(ours: Tensor, right: Tensor) -> bool:
-    if not right.is_floating_point():
+    if not (right.is_floating_point() and right.numel()):
         return torch.equal(ours, right)
     allowed = max(2 * torch.finfo(right.dtype).eps, 1e-5) * float(right.abs().max())
     return bool((ours.double() - right.double()).abs().max() <= allowed)

@@ -4,14 +4,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from segtool.ops.cuda.launch import over_pixels, over_windows
+from segtool.ops.cuda.blocks import over_pixels, over_windows
 from segtool.ops.cuda.switches import load_own_pairs, load_switches, typed
 from segtool.ops.cuda.windows import (
+    as_cells,
+    beside,
     cover,
     load_big,
     load_four,
     load_small,
     pixel_site,
+    position_in,
     store_big,
     store_four,
     store_small,
@@ -40,6 +43,30 @@ def _spread(value: tl.tensor, codes: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _landed(
+    total: tl.tensor, value: tl.tensor, codes: tl.tensor, position: tl.constexpr, ADDS: tl.constexpr
+) -> tl.tensor:
+    if position >= 0:
+        total = tl.where(codes == position, total + value if ADDS else value, total)
+    return total
+
+
+@triton.jit
+def _overwritten(
+    switches: tl.tensor, window: tl.tuple, codes: tl.tensor, size: tl.tuple, P: tl.constexpr
+) -> tl.tensor:
+    """Whether a later window names the same pixel. With stride 2, few windows can."""
+    lost = codes < 0
+    for down in tl.static_range((P.kh + 1) // 2):
+        for across in tl.static_range(-((P.kw - 1) // 2) if down else 1, (P.kw + 1) // 2):
+            theirs = load_switches(switches, beside(window, down, across, size), size, P)
+            kx = codes % P.kw - 2 * across
+            same = theirs == codes - 2 * (down * P.kw + across)
+            lost |= same & (theirs >= 0) & (kx >= 0) & (kx < P.kw)
+    return lost
+
+
+@triton.jit
 def _scatter(
     small: tl.tensor,
     big: tl.tensor,
@@ -53,6 +80,21 @@ def _scatter(
         site = window_site(size, P)
         four = _spread(load_small(small, site, size, P), load_own_pairs(switches, site, size, P))
         store_four(big, site, four, size, P, True)
+    elif P.cells:  # Each window around the cell is read once, for all four pixels.
+        cell, nothing = window_site(as_cells(size), P), zeros(big, P)
+        four = nothing, nothing, nothing, nothing
+        for down in tl.static_range(-((P.kh - 1 - P.ph) // 2), (P.ph + 1) // 2 + 1):
+            for across in tl.static_range(-((P.kw - 1 - P.pw) // 2), (P.pw + 1) // 2 + 1):
+                window = beside(cell, down, across, size)
+                value = load_small(small, window, size, P)
+                codes = load_switches(switches, window, size, P)
+                four = (
+                    _landed(four[0], value, codes, position_in(down, across, 0, P), ADDS),
+                    _landed(four[1], value, codes, position_in(down, across, 1, P), ADDS),
+                    _landed(four[2], value, codes, position_in(down, across, 2, P), ADDS),
+                    _landed(four[3], value, codes, position_in(down, across, 3, P), ADDS),
+                )
+        store_four(big, cell, four, as_cells(size), P, not ADDS)
     else:
         pixel, total = pixel_site(size, P), zeros(big, P)
         for number in range(COVERS):
@@ -79,11 +121,21 @@ def _gather(
         codes = load_own_pairs(switches, window, size, P)
         value = tl.where(codes < 2, tl.where(codes == 0, a, b), tl.where(codes == 2, c, d))
     else:
-        pixel = tap(window, load_switches(switches, window, size, P), size, P)
-        value = load_big(big, pixel, size, P)
-        for number in range(RIVALS):
-            rival, position = cover(pixel, number, size, P)
-            later = (rival[1] > window[1]) | ((rival[1] == window[1]) & (rival[2] > window[2]))
-            named = rival[4] & (load_switches(switches, rival, size, P) == position)
-            value = tl.where(later & named, 0, value)
+        codes = load_switches(switches, window, size, P)
+        pixel = tap(window, codes, size, P)
+        if P.cells and not P.planar:  # Each channel names another pixel, so whole rows are read.
+            value = zeros(big, P)
+            for position in tl.static_range(P.kh * P.kw):
+                found = load_big(big, tap(window, position, size, P), size, P)
+                value = tl.where(codes == position, found, value)
+        else:
+            value = load_big(big, pixel, size, P)
+        if P.cells and RIVALS > 0:
+            value = tl.where(_overwritten(switches, window, codes, size, P), 0, value)
+        else:
+            for number in range(RIVALS):
+                rival, place = cover(pixel, number, size, P)
+                later = (rival[1] > window[1]) | ((rival[1] == window[1]) & (rival[2] > window[2]))
+                named = rival[4] & (load_switches(switches, rival, size, P) == place)
+                value = tl.where(later & named, 0, value)
     store_small(small, window, value, size, P, True)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from segtool.ops.cuda.launch import over_pixels, over_windows
+from segtool.ops.cuda.blocks import over_pixels, over_windows
 from segtool.ops.cuda.windows import (
     cover,
     load_small,

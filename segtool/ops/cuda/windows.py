@@ -1,8 +1,10 @@
-"""Device functions that every kernel shares: where a lane is, and its loads and stores.
+"""Device functions that the pooling kernels share: where a lane is, and its loads and stores.
 
 A site is (plane, y, x, channel, valid), each of which broadcasts to (P.lines, P.elements). `size`
-and `P` are those of `Launch`.
+and `P` are those of blocks.py.
 """
+
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -42,6 +44,20 @@ def pixel_site(size: tl.tuple, P: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def as_cells(size: tl.tuple) -> tl.tuple:
+    """The size that a 2x2 pooling of the same big tensor would have, whose windows are cells."""
+    return size[0], size[1], size[2], (size[1] + 1) // 2, (size[2] + 1) // 2
+
+
+@triton.jit
+def beside(site: tl.tuple, down: tl.constexpr, across: tl.constexpr, size: tl.tuple) -> tl.tuple:
+    """The window that far from a window, or from a cell."""
+    plane, y, x, channel, valid = site
+    y, x = y + down, x + across
+    return plane, y, x, channel, valid & (y >= 0) & (y < size[3]) & (x >= 0) & (x < size[4])
+
+
+@triton.jit
 def tap(window: tl.tuple, position: tl.tensor, size: tl.tuple, P: tl.constexpr) -> tl.tuple:
     """The pixel at `position` of a window. It is not valid where it is padding."""
     plane, y, x, channel, valid = window
@@ -60,6 +76,13 @@ def cover(pixel: tl.tuple, number: tl.tensor, size: tl.tuple, P: tl.constexpr) -
     ky, kx = y + P.ph - wy * P.sh, x + P.pw - wx * P.sw
     valid = valid & (wy >= 0) & (wy < size[3]) & (wx >= 0) & (wx < size[4])
     return (plane, wy, wx, channel, valid & (ky < P.kh) & (kx < P.kw)), ky * P.kw + kx
+
+
+@triton.constexpr_function
+def position_in(down: int, across: int, corner: int, P: Any) -> int:
+    """Of a cell's corner, in the window that far from the cell. It is -1 if it lies outside."""
+    ky, kx = corner // 2 + P.ph - 2 * down, corner % 2 + P.pw - 2 * across
+    return ky * P.kw + kx if 0 <= ky < P.kh and 0 <= kx < P.kw else -1
 
 
 @triton.jit
@@ -161,6 +184,12 @@ def load_four(big: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr)
 
 
 @triton.jit
+def _corner(cell: tl.tuple, ky: tl.constexpr, kx: tl.constexpr, size: tl.tuple) -> tl.tuple:
+    y, x = 2 * cell[1] + ky, 2 * cell[2] + kx
+    return cell[0], y, x, cell[3], cell[4] & (y < size[1]) & (x < size[2])
+
+
+@triton.jit
 def store_four(
     big: tl.tensor,
     window: tl.tuple,
@@ -175,8 +204,8 @@ def store_four(
             row = tl.reshape(tl.join(left, right), (P.lines, 2 * P.elements))
             store_big(big, _planar_row(window, ky, size, P), row, size, P, EXACT)
         else:
-            store_big(big, tap(window, 2 * ky, size, P), left, size, P, EXACT)
-            store_big(big, tap(window, 2 * ky + 1, size, P), right, size, P, EXACT)
+            store_big(big, _corner(window, ky, 0, size), left, size, P, EXACT)
+            store_big(big, _corner(window, ky, 1, size), right, size, P, EXACT)
 
 
 @triton.jit
@@ -184,6 +213,10 @@ def window_sum(big: tl.tensor, window: tl.tuple, size: tl.tuple, P: tl.constexpr
     if P.halving:
         a, b, c, d = load_four(big, window, size, P)
         total = a + b + c + d
+    elif P.unrolled:
+        total = zeros(big, P)
+        for position in tl.static_range(P.kh * P.kw):
+            total += load_big(big, tap(window, position, size, P), size, P)
     else:
         total = zeros(big, P)
         for position in range(P.kh * P.kw):

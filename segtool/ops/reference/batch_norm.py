@@ -15,6 +15,7 @@ def channel_moments(x: Tensor, mean: Tensor, variance: Tensor) -> None:
 
 
 def scale_and_finish(x: Tensor, finish: Finish) -> None:
+    x = x.float()
     x = x if finish.skip is None else x + finish.skip
     x = x if finish.scale is None else x * finish.scale[:, None, None]
     x = x if finish.shift is None else x + finish.shift[:, None, None]
@@ -23,7 +24,9 @@ def scale_and_finish(x: Tensor, finish: Finish) -> None:
     if finish.switches is None:
         finish.out.copy_(x)
     else:
-        max_pool(halving(*x.shape[2:]), x.to(finish.out.dtype), finish.out, finish.switches)
+        best = torch.empty_like(finish.out, dtype=x.dtype)  # It is chosen before it is rounded.
+        max_pool(halving(*x.shape[2:]), x, best, finish.switches)
+        finish.out.copy_(best)
 
 
 def batch_norm_backward(

@@ -9,17 +9,17 @@ from segtool.ops.reference.batch_norm import scale_and_finish
 
 def bilinear(small: Tensor, by: int, finish: Finish) -> None:
     down, across = _shares(small, finish.out, by)
-    scale_and_finish(down @ small @ across.T, finish)
+    scale_and_finish(down @ small.float() @ across.T, finish)
 
 
 def bilinear_backward(big: Tensor, by: int, small: Tensor) -> None:
     down, across = _shares(small, big, by)
-    small.copy_(down.T @ big @ across)
+    small.copy_(down.T @ big.float() @ across)
 
 
 def _shares(small: Tensor, big: Tensor, by: int) -> list[Tensor]:
     matrices = []
     for few, many in zip(small.shape[2:], big.shape[2:], strict=True):
         places = ((torch.arange(many) + 0.5) / by - 0.5).clamp(0, few - 1)
-        matrices.append((1 - (places[:, None] - torch.arange(few)).abs()).relu().to(small))
+        matrices.append((1 - (places[:, None] - torch.arange(few)).abs()).relu().to(small.device))
     return matrices

@@ -12,7 +12,8 @@ from segtool.ops.reference.pooling import gather, scatter
 
 
 def convolved(c: Conv, x: Tensor, weight: Tensor) -> Tensor:
-    return (F.conv_transpose2d if c.transposed else F.conv2d)(x, weight, padding=c.kernel // 2)
+    convolve = F.conv_transpose2d if c.transposed else F.conv2d
+    return convolve(_operand(c, x), _operand(c, weight), padding=c.kernel // 2)
 
 
 def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = False) -> None:
@@ -20,7 +21,7 @@ def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = 
 
 
 def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> None:
-    x, grad = (grad, x) if c.transposed else (x, grad)
+    x, grad = (_operand(c, t) for t in ((grad, x) if c.transposed else (x, grad)))
     grad_weight.copy_(conv2d_weight(x, grad_weight.shape, grad, padding=c.kernel // 2))
 
 
@@ -62,7 +63,11 @@ def gate_and_sum(grad: Tensor, gates: Tensor | None, gated: Tensor, sums: Tensor
     """The gradient behind a ReLU, if there was one, and its sum per channel."""
     grad = grad if gates is None else gated.copy_(behind_gates(grad, gates))
     if sums is not None:
-        sums.copy_(grad.sum((0, 2, 3)))
+        sums.copy_(grad.sum((0, 2, 3), dtype=sums.dtype))
+
+
+def _operand(c: Conv, x: Tensor) -> Tensor:
+    return x.to(c.dtype).float()
 
 
 def _places(gates: Tensor) -> Tensor:

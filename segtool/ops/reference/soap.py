@@ -22,7 +22,8 @@ def soap_step(
     torch._foreach_add_(scales, rates.epsilon)
     pairs = zip(torch._foreach_div(means, scales), moments, strict=True)
     updates = [rotated(update, [basis.T for basis in m.bases]) for update, m in pairs]
-    torch._foreach_add_(parameters, updates, alpha=-rates.step)
+    torch._foreach_mul_(updates, rates.step)
+    torch._foreach_sub_(parameters, updates)
 
 
 def rotated(x: Tensor, bases: list[Tensor]) -> Tensor:

@@ -1,0 +1,72 @@
+"""Reading and writing beside a GPU's work. On a CPU, the network needs all the cores itself."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from segtool.errors import SegtoolError
+from segtool.images.picture import Picture
+from segtool.images.read import ImageFile
+from segtool.limits import usable_memory
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 12
+_COPIES = 16  # Of its plane, that a job may hold while it decodes, fills, scores and encodes.
+
+
+def workers_for(device: torch.device) -> int:
+    return 1 if device.type == "cpu" else min(torch.get_num_threads(), _MOST_WORKERS)
+
+
+def read_planes(file: ImageFile, workers: int) -> Iterator[Picture]:
+    return ahead(map(file.read, range(len(file))), workers > 1 and len(file) > 1)
+
+
+def ahead(items: Iterator[Item], wanted: bool) -> Generator[Item, None, None]:
+    """Another thread makes each item while the one before is in use. None may be None."""
+    if not wanted:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as thread:
+        following = partial(next, items, None)
+        coming = thread.submit(following)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(following)
+            yield item
+
+
+def side_by_side(
+    jobs: Iterable[tuple[Path, Callable[[], Result]]], workers: int
+) -> Iterator[Callable[[], Result]]:
+    """For each source and its work, in order, what gives the result or raises the failure.
+
+    Pictures are worked on together as far as memory allows. A stack has the calling thread, and the
+    machine, to itself, so that Ctrl-C need not wait for its end.
+    """
+    started: deque[tuple[Future[Result], float]] = deque()
+    with ThreadPoolExecutor(workers) as threads:
+        for source, work in jobs:
+            share = 1.0 if workers == 1 else max(_share_of_memory(source), 1 / workers)
+            while started and share + sum(taken for _, taken in started) > 1.001:
+                yield started.popleft()[0].result
+            if share < 1:
+                started.append((threads.submit(work), share))
+            else:
+                yield work
+        while started:
+            yield started.popleft()[0].result
+
+
+def _share_of_memory(source: Path) -> float:
+    try:
+        file = ImageFile(source)
+    except SegtoolError:  # Its work will say so.
+        return 0.0
+    return 1.0 if len(file) > 1 else _COPIES * file.series[0].plane_bytes / usable_memory()
