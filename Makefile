@@ -66,7 +66,7 @@ gpu-check:
 # All that gpu-check needs besides torch, torchvision and Triton, for the Python of that version.
 gpu-wheels:
 	$(PYTHON) -m pip download -q --only-binary :all: -d $(or $(WHEELS),build/wheels) \
-		$(if $(VERSION),--python-version $(VERSION)) hypothesis nanobind pytest scikit-build-core \
+		$(if $(VERSION),--python-version $(VERSION)) hypothesis nanobind pytest pytest-xdist scikit-build-core \
 		cmake ninja scikit-image $$(sed -n '/^dependencies/,/^]/p' pyproject.toml \
 		| grep -oE '[a-z]+>=[0-9.]+' | grep -v ^torch)
 

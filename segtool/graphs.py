@@ -17,6 +17,13 @@ class Graphs:
         """Random numbers must come from `generator`, which may be seeded before each replay."""
         self._device, self._generator = device, generator
         self._pool = torch.cuda.graph_pool_handle()
+        self._captured: list[torch.cuda.CUDAGraph] = []
+
+    def close(self) -> None:
+        """NCCL will not shut down while a graph holds one of its exchanges."""
+        torch.cuda.synchronize(self._device)
+        while self._captured:
+            self._captured.pop().reset()
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -44,7 +51,8 @@ class Graphs:
             raise
 
     def _capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        graph = torch.cuda.CUDAGraph()
+        self._captured.append(graph := torch.cuda.CUDAGraph())
+        torch.cuda.empty_cache()  # A capture can neither use nor free what eager work has left.
         with self.rehearsal():
             with torch.inference_mode(False):  # Or a later capture could not reuse its state.
                 if self._generator is not None:

@@ -25,14 +25,16 @@ _BARE = int, float, str, type(None), ModuleType
 class Clock:
     """Wall time, or CUDA events, which do not hold the GPU up until they are read."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, delays: bool = True) -> None:
+        """Where the whole is timed by the wall, it must not be one that `delays` the GPU."""
         self._device, self._busy_until = device, 0.0
+        self._delays = delays and device.type == "cuda"
 
     def start(self, seconds: float = _LAYER_SECONDS) -> Any:
         """As `now`, for a stretch that Python queues within those `seconds`. A GPU is first kept
         waiting that long, so that the stretch holds its kernels and no wait for their launches."""
         now = time.perf_counter()
-        if self._device.type == "cuda" and self._busy_until < now + seconds:
+        if self._delays and self._busy_until < now + seconds:
             with torch.cuda.device(self._device):
                 torch.cuda._sleep(int(2 * seconds * _MOST_HERTZ))
             self._busy_until = max(self._busy_until, now) + 2 * seconds

@@ -33,6 +33,9 @@ class Traces:
     def __init__(self, device, generator=None):
         pass
 
+    def close(self):
+        pass
+
     def capture(self, work):
         with _Recording() as recording:
             result = work()

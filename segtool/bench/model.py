@@ -80,13 +80,11 @@ def bench_inference(
         runs[HALF_GRAPH] = _replayed(torch.no_grad()(partial(half, x.half())), x.device)
     _compile_now(runs, warn)
     runs |= runtimes(model, x)
-    expected = runs[PLANAR]()
-    for name, run in runs.items():
-        if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR:
-            raise SegtoolError(f"{name} disagrees with stock torch, so nothing was timed")
+    _require_agreement(runs)
     if dncnn:
         runs[DNCNN] = _dncnn(x)
     times = race(runs, x.device, seconds)
+    _require_agreement({name: runs[name] for name in (OURS, PLANAR)})  # By now, ours is a replay.
     runs[OURS] = partial(Runner(model, precision).unchecked, x)  # A replay would allocate nothing.
     return _result(runs, times, {}, tuple(x.shape), x.device)
 
@@ -138,6 +136,13 @@ def bench_training(
         return replace(_result(watched, times, kept, shape, ours.device), shares=shares)
 
 
+def _require_agreement(runs: dict[str, Run]) -> None:
+    expected = runs[PLANAR]()
+    for name, run in runs.items():
+        if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR:
+            raise SegtoolError(f"{name} disagrees with stock torch, so its time means nothing")
+
+
 def _stock_settings(precision: str) -> Callable[[Any], Any]:
     """Torch's defaults, which on a GPU allow TF32, unless we are held to float32 too. cuDNN may
     search for its fastest methods."""
@@ -157,9 +162,10 @@ def _stock_settings(precision: str) -> Callable[[Any], Any]:
 def _replayed(run: Run, device: torch.device) -> Run:
     """Its first call compiles and captures."""
 
+    graphs = Graphs(device)
+
     @cache
     def captured() -> tuple[Callable[[], None], Any]:
-        graphs = Graphs(device)
         with graphs.rehearsal():
             run()
         return graphs.capture(run)

@@ -20,7 +20,7 @@ from segtool.training.loop import Trainer
 from segtool.training.optimizer import SETTLED_STEPS
 from segtool.training.request import Request
 from segtool.training.step import Learner
-from segtool.training.steps import DeviceSteps, steps_for
+from segtool.training.steps import steps_for
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.train import prepare
@@ -75,7 +75,7 @@ def stepping(
     learner.forward = forward
     steps, side = steps_for(learner, leader.cache, 0, warn), leader.task.side
     steps.restock()
-    if isinstance(steps, DeviceSteps) and not replays:
-        steps.graphs = None
+    if not replays:
+        steps.close()
     numbers, crops = count(SETTLED_STEPS + 1), (n for n in count(1) if side(n) == side(0))
     return lambda timer: steps.take(next(numbers), 0.0, timer, next(crops))

@@ -44,7 +44,7 @@ def reconstruct(
     predictor = Predictor(network, tile, strength, precision)
     settings = identify(network), strength
     results = Results(paths, out, format, quality, compare, force, settings)
-    recorder = Recorder(network, Clock(network.device)) if timings else None
+    recorder = Recorder(network, Clock(network.device, delays=False)) if timings else None
     made, profile = results.make(predictor, recorder), None
     if recorder and recorder.calls and made:
         from segtool.bench.layers import recorded_profile

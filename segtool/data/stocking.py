@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from segtool.data.batches import SMALLEST_SIDE
 from segtool.data.cache import Cache
 from segtool.data.crop_buffer import CropBuffer, Piece
 from segtool.data.example import Example
@@ -20,6 +21,13 @@ PADDING = {"input": 0.5, "target": 0.5}
 def room_for(like: Piece, device: torch.device) -> int:
     """The pixels that a buffer may hold."""
     return int(_MEMORY_SHARE * memory_of(device)) // like.bytes_per_pixel
+
+
+def largest_crop(cache: Cache) -> tuple[int, int]:
+    """That the pictures can fill. Ask before the first step, when every process has the same ones:
+    all must capture graphs of the same sizes."""
+    height, width = np.max([example.size for example in cache.examples], 0).tolist()
+    return max(height, SMALLEST_SIDE), max(width, SMALLEST_SIDE)
 
 
 class Stock:

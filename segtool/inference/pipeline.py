@@ -1,8 +1,10 @@
 """Reading and writing beside a GPU's work. On a CPU, the network needs all the cores itself."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,12 +15,28 @@ from segtool.errors import SegtoolError
 from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.limits import usable_memory
+from segtool.ops.pauses import working_seconds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 12
 _COPIES = 16  # Of its plane, that a job may hold while it decodes, fills, scores and encodes.
+
+
+class Turns:
+    """Threads take turns at a device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._lock, self._device = threading.Lock(), device
+
+    def timed(self, work: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
+        """Its result, and its milliseconds without the wait for a turn."""
+        # A new thread's own card would be the first.
+        card = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
+        with self._lock, card:
+            start = working_seconds()
+            return work(*arguments), 1000 * (working_seconds() - start)
 
 
 def workers_for(device: torch.device) -> int:

@@ -1,7 +1,6 @@
 """A trained model at work on whole files, with its task's scaling and its tiles."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -16,11 +15,10 @@ from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.tensors import entered, left, received, sent
-from segtool.inference.pipeline import read_planes, workers_for
+from segtool.inference.pipeline import Turns, read_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network
 from segtool.model.runner import Runner
-from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
 _DRIFT, _CORRECTIONS = 0.004, 3  # Of a channel's mean. Clipping and rounding resist a correction.
@@ -47,8 +45,7 @@ class Predictor:
         self.network, self.task, self._tile = network, task_of(network.config), tile
         self._strength, shape = strength, network.config.model
         self.runner, self.workers = Runner(network, precision), workers_for(network.device)
-        self.lock = threading.Lock()
-        """Threads take turns at the device."""
+        self.turns = Turns(network.device)
         if network.config.masks.classes:
             raise UsageError(
                 "this model segments: use `segtool segment`, or `segtool evaluate` with --masks"
@@ -76,10 +73,8 @@ class Predictor:
         for series, conversion in zip(file.series, conversions, strict=True):
             for picture in islice(pictures, series.planes):
                 pixels, added = picture.filled(), noise(picture.pixels.shape) if noise else None
-                with self.lock:
-                    start = working_seconds()
-                    result = self._predict(picture, pixels, conversion, series, added)
-                    milliseconds = 1000 * (working_seconds() - start)
+                given = picture, pixels, conversion, series, added
+                result, milliseconds = self.turns.timed(self._predict, *given)
                 yield Prediction(picture, result, conversion, milliseconds)
 
     def tiles(self, size: tuple[int, int]) -> Iterator[Tile]:

@@ -57,8 +57,7 @@ def reconstruct(
             times.append(ms)
             own = file.range(file.series_of(number))
             if faithful:
-                with predictor.lock:
-                    tally.add(result, source, own, own)
+                predictor.turns.timed(tally.add, result, source, own, own)
             if compared and number == len(file) // 2:
                 ranges = own, conversion.result_range(own)
                 panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))

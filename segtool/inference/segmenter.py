@@ -1,6 +1,5 @@
 """A segmenter at work on whole planes."""
 
-import threading
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -14,12 +13,11 @@ from segtool.images.conversion import Conversion
 from segtool.images.picture import Picture, as_values
 from segtool.images.read import ImageFile
 from segtool.images.tensors import entered, received, sent
-from segtool.inference.pipeline import read_planes, workers_for
+from segtool.inference.pipeline import Turns, read_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network, shrunk
 from segtool.model.runner import Runner
 from segtool.ops import upsample_bilinear2d
-from segtool.ops.pauses import working_seconds
 from segtool.tasks import task_of
 
 _STRIP_VALUES, _GPU_STRIP_VALUES = 1 << 22, 1 << 25
@@ -40,7 +38,7 @@ class Segmenter:
         self.network, self.masks, self._tile = network, network.config.masks, tile
         self._task, self._shrink = task_of(network.config), network.config.model.shrink
         self._runner, self.workers = Runner(network, precision), workers_for(network.device)
-        self._lock = threading.Lock()
+        self._turns = Turns(network.device)
         self._strip = _STRIP_VALUES if network.device.type == "cpu" else _GPU_STRIP_VALUES
         if not self.masks.classes:
             raise UsageError("this model knows no classes: train one with --masks")
@@ -50,11 +48,8 @@ class Segmenter:
         pictures = read_planes(file, self.workers)
         for series, conversion in zip(file.series, conversions, strict=True):
             for picture in islice(pictures, series.planes):
-                pixels = picture.filled()
-                with self._lock:
-                    start = working_seconds()
-                    found = self._segment(picture, pixels, conversion, probabilities)
-                    milliseconds = 1000 * (working_seconds() - start)
+                given = picture, picture.filled(), conversion, probabilities
+                found, milliseconds = self._turns.timed(self._segment, *given)
                 yield Segmentation(picture, *found, milliseconds)
 
     @torch.inference_mode()

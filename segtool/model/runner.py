@@ -59,9 +59,9 @@ class Runner:
 
     def _capture(self, key: Any, x: Tensor, shrink: int | None) -> None:
         assert self._graphs is not None
-        given = x.clone()
-        work = partial(self._run, partial(self.network, given, shrink=shrink), self._dtype)
         try:
+            given = x.clone()
+            work = partial(self._run, partial(self.network, given, shrink=shrink), self._dtype)
             with pause():
                 with self._graphs.rehearsal():
                     work()

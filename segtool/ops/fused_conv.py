@@ -14,6 +14,7 @@ from torch.nn.grad import conv2d_weight
 
 from segtool.ops.arguments import GATES_PER_WORD, Conv, Finish
 from segtool.ops.batch_norm import Recipe, recipe_for, refuse_second_derivative
+from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving, new_image
 from segtool.ops.max_unpool import gather, scatter
 from segtool.ops.reference.conv import behind_gates
@@ -181,10 +182,11 @@ def _run_forward(
     shift = None if shift is None else shift.contiguous()
     skip = None if skip is None else as_channels_last(skip)
     finish = Finish(out, skip, scale, shift, relu, switches if pool else None)
+    weight = weight if weight.is_contiguous() else derived(Tensor.contiguous, weight)
     if unpool is None:
-        launch.dense_conv(c, as_channels_last(x), weight.contiguous(), finish, ties)
+        launch.dense_conv(c, as_channels_last(x), weight, finish, ties)
     else:
-        launch.sparse_conv(c, as_channels_last(x), unpool, weight.contiguous(), finish)
+        launch.sparse_conv(c, as_channels_last(x), unpool, weight, finish)
     return out, switches
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from segtool.config.sections import Config
-from segtool.data.batches import SMALLEST_SIDE, Batch
+from segtool.data.batches import Batch
 from segtool.data.cache import Cache
 from segtool.data.crop_buffer import Piece, swapped, turned_steps
 from segtool.data.example import Example
-from segtool.data.stocking import PADDING, Stock
+from segtool.data.stocking import PADDING, Stock, largest_crop
 from segtool.tasks import labelled_crops
 from segtool.tasks.picture_sampler import Numbers, per_crop
 
@@ -20,10 +20,12 @@ class LabelledSampler:
     def __init__(
         self, config: Config, cache: Cache, rng: np.random.Generator, device: torch.device
     ) -> None:
-        self._config, self._largest = config, SMALLEST_SIDE
-        self._step = config.model.shrink / config.model.cached_shrink
-        self._span = round(config.train.crop * self._step * labelled_crops.ZOOM)
-        self._stock = Stock(cache, self._pieces, self._span, rng, device)
+        self._config, self._step = config, config.model.shrink / config.model.cached_shrink
+        crop, largest = config.train.crop, max(largest_crop(cache))
+        span = round(crop * self._step * labelled_crops.ZOOM)
+        self._side = min(crop, math.ceil(largest * labelled_crops.ZOOM / self._step))
+        self._window = np.arange(span if cache.streaming else min(span, largest))
+        self._stock = Stock(cache, self._pieces, span, rng, device)
 
     def restock(self) -> None:
         """It keeps itself stocked."""
@@ -31,8 +33,7 @@ class LabelledSampler:
     def choose(self, step: int, rng: np.random.Generator) -> Numbers:
         train, buffer = self._config.train, self._stock.buffer
         self._stock.renew(step, round(train.batch * (train.crop * self._step) ** 2), rng)
-        self._largest = max(self._largest, int(buffer.held.sizes.max()))
-        side = min(train.crop, math.ceil(self._largest * labelled_crops.ZOOM / self._step))
+        side, window = self._side, self._window
         plans = [
             labelled_crops.plan(buffer.held.facts, self._config, rng) for _ in range(train.batch)
         ]
@@ -43,7 +44,6 @@ class LabelledSampler:
         middles, methods = (steps + 0.5) * scales, crops.method[:, None, None]
         middles = np.where(methods == labelled_crops.NEAREST, np.floor(middles), middles - 0.5)
         reaches = np.where(methods == labelled_crops.SMOOTH, np.maximum(scales, 1), 1)
-        window = np.arange(min(self._span, self._largest))
         labelled = corners + ((steps + crops.offset[..., None]) * scales).astype(int)
         return {
             "window": buffer.lines(
@@ -76,4 +76,5 @@ class LabelledSampler:
     def _pieces(self, example: Example) -> list[Piece]:
         assert example.target is not None
         layers = {"input": labelled_crops.entered(example, self._config), "labels": example.target}
-        return [Piece(layers, example)]
+        # Placing a crop needs no pixels, and these may be a view of a whole picture.
+        return [Piece(layers, example.map(lambda array: np.broadcast_to(False, array.shape)))]

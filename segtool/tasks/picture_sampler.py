@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.data.batches import SMALLEST_SIDE, Batch
+from segtool.data.batches import Batch
 from segtool.data.cache import Cache
 from segtool.data.crop_buffer import CropBuffer, Piece, turned_steps
 from segtool.data.example import Example
-from segtool.data.stocking import Stock
+from segtool.data.stocking import Stock, largest_crop
 
 if TYPE_CHECKING:
     from segtool.tasks.picture_task import PictureTask
@@ -30,7 +30,7 @@ class PictureSampler:
     ) -> None:
         self.task, train = task, task.config.train
         self._stock = Stock(cache, self._pieces, train.crop, rng, device, fixed)
-        self.buffer, self._crops = self._stock.buffer, RandomCrops(task)
+        self.buffer, self._crops = self._stock.buffer, RandomCrops(task, cache)
 
     def restock(self) -> None:
         """It keeps itself stocked."""
@@ -65,19 +65,18 @@ class PictureSampler:
 
 
 class RandomCrops:
-    """Where each crop of a step lies. They are no larger than the largest piece so far."""
+    """Where each crop of a step lies."""
 
-    def __init__(self, task: "PictureTask") -> None:
-        self._task, self._largest = task, np.full(2, SMALLEST_SIDE)
+    def __init__(self, task: "PictureTask", cache: Cache) -> None:
+        largest = largest_crop(cache)
+        self._task, self._largest = task, (max(largest),) * 2 if task.turns else largest
 
     def choose(
         self, buffer: CropBuffer, step: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, Numbers]:
         """Each one's piece, and the offsets of its rows and columns."""
         task, sizes, side = self._task, buffer.held.sizes, self._task.side(step)
-        count, own = task.config.train.batch, sizes[buffer.fixed :]
-        self._largest = np.maximum(self._largest, own.max(None if task.turns else 0))
-        pieces = rng.integers(buffer.fixed, len(sizes), count)
+        pieces = rng.integers(buffer.fixed, len(sizes), count := task.config.train.batch)
         turns, lengths = rng.integers(8 if task.turns else 1, size=count), sizes[pieces]
         corners = rng.integers(np.maximum(lengths - side, 0) + 1)[..., None]
         steps = turned_steps(np.minimum(lengths, side), side, turns)

@@ -47,7 +47,7 @@ def noisy_copy(scene: Scene, rng: np.random.Generator) -> tuple[np.ndarray, np.n
 
 class SceneSampler:
     def __init__(self, task: "SelfDenoise", cache: "Cache", device: torch.device) -> None:
-        self._task, self._cache, self._crops = task, cache, RandomCrops(task)
+        self._task, self._cache, self._crops = task, cache, RandomCrops(task, cache)
         pixel = np.zeros((1, 1, task.config.model.channels), np.float32)
         like = Piece(dict.fromkeys(_LAYERS, pixel))
         least = 4 * task.config.train.crop**2

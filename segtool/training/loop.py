@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -22,7 +23,7 @@ from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_check
 from segtool.tasks import task_of
 from segtool.tasks.protocol import Metric
 from segtool.training.step import Learner
-from segtool.training.steps import steps_for
+from segtool.training.steps import Steps, steps_for
 from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.validation import evaluating, settle_batch_norm
@@ -100,10 +101,19 @@ class Trainer:
         timer: StepTimer,
         alert: Callable[[str], None],
     ) -> None:
-        run, team = self.run, self.team
         self.study()
-        steps = steps_for(self.learner, self.cache, run.seed, alert)
-        steps.restock()
+        with closing(steps_for(self.learner, self.cache, self.run.seed, alert)) as steps:
+            steps.restock()
+            self._fit(steps, report, stopping, timer)
+
+    def _fit(
+        self,
+        steps: Steps,
+        report: Callable[[Progress], None],
+        stopping: Callable[[], bool],
+        timer: StepTimer,
+    ) -> None:
+        run, team = self.run, self.team
         self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
         origin = working_seconds() - run.seconds

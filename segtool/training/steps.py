@@ -29,6 +29,9 @@ class Steps(Protocol):
     def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
         """Steps are numbered from 1. It trains on the `crops` of another step, if one is given."""
 
+    def close(self) -> None:
+        """Frees its graphs, as it must before the processes part. Any further steps are eager."""
+
 
 def steps_for(learner: Learner, cache: Cache, seed: int, alert: Callable[[str], None]) -> Steps:
     if learner.model.device.type == "cpu":
@@ -43,6 +46,9 @@ class HostSteps:
 
     def restock(self) -> None:
         """Its crops come straight from the task."""
+
+    def close(self) -> None:
+        """It holds nothing."""
 
     def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
         learner, key = self._learner, (self._seed, crops or number)
@@ -67,13 +73,18 @@ class DeviceSteps:
         self._device = device = learner.model.device
         self._sampler = learner.task.sampler(cache, self._random(0), device)
         self._generator = torch.Generator(device)
-        self.graphs: Graphs | None = graphs_on(device, self._generator)
+        self._graphs: Graphs | None = graphs_on(device, self._generator)
         self._inputs: dict[Any, _Inputs] = {}
         self._replays: dict[Any, Callable[[], None]] = {}
         self._queued: deque[torch.Event] = deque()
 
     def restock(self) -> None:
         self._sampler.restock()
+
+    def close(self) -> None:
+        if self._graphs:
+            self._graphs.close()
+        self._graphs, self._replays = None, {}
 
     def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
         optimizer, rng = self._learner.optimizer, self._random(crops or number)
@@ -88,7 +99,7 @@ class DeviceSteps:
         reseed = partial(self._generator.manual_seed, int(rng.integers(1 << 62)))
         key = shapes, observes, self._learner.model.training
         reseed()
-        if not self.graphs or timer.watching:
+        if not self._graphs or timer.watching:
             self._work(given, observes, timer)
         elif key in self._replays:
             self._replays[key]()
@@ -111,14 +122,14 @@ class DeviceSteps:
 
     def _capture(self, key: Any, work: Callable[[], None], reseed: Callable[[], object]) -> None:
         """Takes the step eagerly, and then again from the same state as a graph's first replay."""
-        assert self.graphs is not None
+        assert self._graphs is not None
         live, team = self._learner.tensors(), self._learner.team
         before = _copies(live)
-        with self.graphs.rehearsal():
+        with self._graphs.rehearsal():
             work()
         eager, fault = _copies(live), None
         try:
-            replay = self.graphs.capture(work)[0]
+            replay = self._graphs.capture(work)[0]
         except RuntimeError as error:
             fault = first_line(error)
         if not team.largest(fault is not None)[0]:
@@ -131,7 +142,7 @@ class DeviceSteps:
             self._replays[key] = replay
             return
         self._learner.model.zero_grad()
-        self.graphs, self._replays = None, {}
+        self.close()
         self._alert(
             f"a step could not be captured as a CUDA graph ({fault or 'in another process'}), so "
             "training goes on without one, and more slowly"

@@ -1,6 +1,5 @@
 """The processes that train one model: just this one, unless torchrun started several."""
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,5 +78,4 @@ def join_team(device: torch.device) -> Iterator[Team]:
     try:
         yield Team(distributed.get_rank(), distributed.get_world_size())
     finally:
-        gc.collect()  # NCCL waits for every graph that holds one of its exchanges to be freed.
         distributed.destroy_process_group()

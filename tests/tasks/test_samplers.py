@@ -36,7 +36,7 @@ def feeds(tmp_path):
             batch = sampler.cut(given, generator.manual_seed(step))
             return batches.Batch._make(t if t is None else t.cpu() for t in batch)
 
-        feeds.task, feeds.examples = task, cache.examples
+        feeds.task, feeds.cache = task, cache
         return lambda step: batches.draw(cache.examples, task.draw, (0, step), range(64)), device
 
     with ExitStack() as stack:
@@ -119,8 +119,27 @@ def test_a_segmenter_gets_the_very_crops_that_the_host_would_make(feeds, photos,
     settings = f"model.shrink={shrink}", "masks.turns=[0, 1, 2, 3, 4, 5, 6, 7]"
     x, labels, *_ = feeds(photos, *settings, masks=mask_folder(photos))[1](5)
     rng, config = np.random.default_rng(5), feeds.task.config
-    wanted = batches.stack([labelled_crops.draw(feeds.examples, config, rng) for _ in x])
+    wanted = batches.stack([labelled_crops.draw(feeds.cache.examples, config, rng) for _ in x])
     assert config.model.shrink == shrink and not wanted.weight.all()
     assert torch.equal(labels, wanted.target)
     # Nearest's ties may round either way.
     assert ((x - wanted.input).abs() > 1e-4).float().mean() < 0.003
+
+
+@pytest.mark.parametrize("config", ["denoise", "self-denoise", "segment"])
+def test_every_process_cuts_the_same_sizes_whatever_its_buffer_holds(
+    feeds, tmp_path, monkeypatch, config
+):
+    """One that captured a graph alone would wait for the others for ever."""
+    monkeypatch.setattr("segtool.data.stocking.room_for", lambda *_: 1)
+    monkeypatch.setattr("segtool.data.stocking._FIRST_PIXELS", 1)
+    for side in range(5, 14):
+        save(tmp_path / "x" / f"{side}.png", photo(side, side + 1))
+    masks = mask_folder(tmp_path / "x") if config == "segment" else None
+    feeds(tmp_path / "x", config=config, masks=masks)
+    shapes = set()
+    for rng in map(np.random.default_rng, range(6)):
+        sampler = feeds.task.sampler(feeds.cache, rng, DEVICE)
+        sampler.restock()
+        shapes.add(tuple(array.shape for array in sampler.choose(0, rng).values()))
+    assert len(shapes) == 1

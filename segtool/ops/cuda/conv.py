@@ -60,7 +60,7 @@ def _convolve(
 ) -> None:
     """With switches to `select`, it stores only the pixel of each cell that they name."""
     pools = finish.switches is not None or select is not None
-    tile, start = _launch(c, unpool is not None, pools, x.get_device())
+    tile, start = _launch(c, unpool is not None, pools, x.itemsize, x.get_device())
     if unpool is not None and tile.unpool_first:
         g = halving(c.height, c.width)
         scatter(g, x, x := g.new_big(x), unpool, True)
@@ -71,8 +71,10 @@ def _convolve(
 
 
 @lru_cache(4096)
-def _launch(c: Conv, unpools: bool, pools: bool, device: int) -> tuple[Tile, launch.Launch]:
-    tile = tile_for(c, unpools, pools, card(device)[0])
+def _launch(
+    c: Conv, unpools: bool, pools: bool, itemsize: int, device: int
+) -> tuple[Tile, launch.Launch]:
+    tile = tile_for(c, unpools, pools, itemsize, card(device)[0])
     tiles = triton.cdiv(c.height, 2 * tile.down) * triton.cdiv(c.width, 2 * tile.across)
     grid = c.batch * tiles * triton.cdiv(c.outputs, tile.outputs), 1, 1
     constants = {"CI": c.inputs, "CO": c.outputs, "KS": c.kernel, "BY_CELL": tile.by_cell}

@@ -11,6 +11,8 @@ import triton
 
 from segtool.ops.arguments import Conv
 
+_PIXELS = 64
+
 
 class Tile(NamedTuple):
     by_cell: bool
@@ -26,11 +28,11 @@ class Tile(NamedTuple):
     unpool_first: bool = False
     """By a kernel of its own. Otherwise as each tap is loaded."""
 
-    @property
-    def shared_bytes(self) -> int:
+    def shared_bytes(self, itemsize: int) -> int:
+        """With an input of that type. Filters are always of two bytes."""
         cells = self.down * self.across
-        sides = cells + 4 * self.outputs if self.by_cell else 4 * cells + self.outputs
-        return 2 * self.stages * self.depth * sides
+        rows, columns = (cells, 4 * self.outputs) if self.by_cell else (4 * cells, self.outputs)
+        return self.stages * self.depth * (itemsize * rows + 2 * columns)
 
 
 class Split(NamedTuple):
@@ -43,27 +45,24 @@ class Split(NamedTuple):
     outputs: int
     stages: int
 
-    @property
-    def shared_bytes(self) -> int:
-        return 2 * self.stages * self.pixels * (self.depth + self.outputs)
 
-
-def tile_for(c: Conv, unpools: bool, pools: bool, room: int) -> Tile:
+def tile_for(c: Conv, unpools: bool, pools: bool, itemsize: int, room: int) -> Tile:
     tile = _best_tile(c.inputs, triton.next_power_of_2(c.outputs), c.kernel, unpools, pools)
-    while tile.shared_bytes > room:
+    while tile.shared_bytes(itemsize) > room:
         smaller = {"outputs": 128} if tile.outputs > 128 else {"stages": tile.stages - 1}
         tile = tile._replace(**smaller)  # type: ignore[arg-type]
     return tile
 
 
-def split_for(c: Conv, unpools: bool, room: int) -> Split:
+def split_for(c: Conv, unpools: bool, itemsize: int, room: int) -> Split:
     swapped = c.outputs < c.inputs or (c.outputs == c.inputs and unpools)
     shifted, plain = (c.outputs, c.inputs) if swapped else (c.inputs, c.outputs)
     taps = c.kernel**2 * shifted
     depth = 32 if taps <= 32 else 64 if taps <= 256 else 128
     outputs = max(16, min(triton.next_power_of_2(plain), 64))
-    split = Split(swapped, 64, depth, outputs, 1 if unpools and shifted != 32 else 3)
-    return split if split.shared_bytes <= room else split._replace(stages=2)
+    stages = 1 if unpools and shifted != 32 else 3
+    fitting = room // (itemsize * _PIXELS * (depth + outputs))
+    return Split(swapped, _PIXELS, depth, outputs, min(stages, fitting))
 
 
 @cache

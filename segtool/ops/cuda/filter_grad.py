@@ -23,7 +23,8 @@ _ACROSS = tl.constexpr(16)  # A tile's pixels.
 
 
 def filter_grad(c: Conv, x: Tensor, unpool: Tensor | None, grad: Tensor, out: Tensor) -> None:
-    swapped, multiply, add = _launches(c, unpool is not None, x.get_device())
+    itemsize = max(x.itemsize, grad.itemsize)
+    swapped, multiply, add = _launches(c, unpool is not None, itemsize, x.get_device())
     shares = out.new_empty(multiply.grid[2], out.numel(), dtype=torch.float32)
     operands = (grad, None, x, unpool) if swapped else (x, unpool, grad, None)
     multiply(_filter_grad, *operands, shares)
@@ -31,9 +32,11 @@ def filter_grad(c: Conv, x: Tensor, unpool: Tensor | None, grad: Tensor, out: Te
 
 
 @lru_cache(4096)
-def _launches(c: Conv, unpools: bool, device: int) -> tuple[bool, launch.Launch, launch.Launch]:
+def _launches(
+    c: Conv, unpools: bool, itemsize: int, device: int
+) -> tuple[bool, launch.Launch, launch.Launch]:
     room, processors = card(device)
-    split = split_for(c, unpools, room)
+    split = split_for(c, unpools, itemsize, room)
     c = c.reversed() if split.swapped else c
     taps = c.kernel**2 * c.inputs
     blocks = triton.cdiv(taps, split.depth), triton.cdiv(c.outputs, split.outputs)
