@@ -5,6 +5,7 @@ then the sum of an offset for each of its rows and one for each of its columns. 
 those few numbers, and the device gathers the pixels.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ class Piece(NamedTuple):
     """Each is (height, width, channels)."""
     facts: Any = None
     """What its sampler must know of it."""
+    share: float = 1.0
+    """Of the crops, relative to other pieces."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -45,6 +48,8 @@ class Held(NamedTuple):
 
     starts: np.ndarray
     sizes: np.ndarray
+    shares: np.ndarray
+    """Each is summed with those before it."""
     facts: list[Any]
 
 
@@ -56,29 +61,39 @@ class CropBuffer:
         padding: dict[str, float],
         device: torch.device,
         fixed: Sequence[Piece] = (),
+        most: float = math.inf,
     ) -> None:
-        """With room for that many `pixels` beside the `fixed` pieces, which it never drops. What
-        lies beyond a piece's edge reads as that layer's `padding`, or else as zero."""
+        """With room for that many `pixels`, in at `most` so many pieces, beside the `fixed` ones
+        that it never drops. What lies beyond an edge reads as that layer's `padding`, or as zero."""
         self._end = 1 + sum(piece.pixels for piece in fixed) + pixels
         self._layers = {}
         for name, layer in like.layers.items():
             dtype = getattr(torch, layer.dtype.name)
             self._layers[name] = torch.empty(self._end, layer.shape[2], dtype=dtype, device=device)
             self._layers[name][0] = padding.get(name, 0)
-        self._fixed: list[tuple[int, tuple[int, int], Any]] = []
-        self._ring: deque[tuple[int, tuple[int, int], Any]] = deque()
-        self._next, self._held = 1, Held(np.empty(0), np.empty(0), [])
+        self._starts, self._next, self._most = deque[int](), 1, math.inf
+        self._table, self._facts = np.empty((0, 4)), list[Any]()
+        self._added: list[tuple[float, ...]] = []
+        """Rows that the table lacks so far. Making it again for each piece would be slow."""
         for piece in fixed:
-            self.add(piece)
-        self._fixed, self._first, self.fixed = [*self._ring], self._next, len(fixed)
-        self._ring.clear()
+            self.add(piece._replace(share=0))
+        self._first, self.fixed, self._most = self._next, len(fixed), most
+        self._starts.clear()
 
     @property
     def held(self) -> Held:
-        if not self._held.facts:
-            starts, sizes, facts = zip(*self._fixed, *self._ring, strict=True)
-            self._held = Held(np.array(starts), np.array(sizes), [*facts])
+        if self._added:
+            table, self._added = np.r_[self._table, self._added], []
+            dropped = slice(self.fixed, len(table) - len(self._starts))
+            del self._facts[dropped]
+            self._table = table = np.delete(table, dropped, 0)
+            places = table[:, :3].astype(np.int64)
+            self._held = Held(places[:, 0], places[:, 1:], table[:, 3].cumsum(), self._facts)
         return self._held
+
+    def pick(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Pieces by their shares, and no fixed one."""
+        return self.held.shares.searchsorted(rng.random(count) * self.held.shares[-1], "right")
 
     def fits(self, piece: Piece) -> bool:
         """Whether it would go in behind the last."""
@@ -87,23 +102,26 @@ class CropBuffer:
     def add(self, piece: Piece) -> None:
         """Drops the oldest pieces to make room. Work that is queued on the device comes first."""
         if not self.fits(piece):
-            while self._ring and self._ring[0][0] >= self._next:
-                self._ring.popleft()
+            while self._starts and self._starts[0] >= self._next:
+                self._starts.popleft()
             self._next = self._first
         start, self._next = self._next, self._next + piece.pixels
-        while self._ring and start <= self._ring[0][0] < self._next:
-            self._ring.popleft()
+        while self._starts and (
+            start <= self._starts[0] < self._next or len(self._starts) >= self._most
+        ):
+            self._starts.popleft()
         for name, layer in piece.layers.items():
             into = self._layers[name][start : self._next]
             into.copy_(
                 sent(layer, CPU if layer.nbytes > _LARGEST_PINNED else into.device).flatten(0, 1)
             )
-        self._ring.append((start, piece.size, piece.facts))
-        self._held = self._held._replace(facts=[])
+        self._starts.append(start)
+        self._added.append((start, *piece.size, piece.share))
+        self._facts.append(piece.facts)
 
     def clear(self) -> None:
-        self._ring.clear()
-        self._next, self._held = self._first, self._held._replace(facts=[])
+        self._starts.clear()
+        self._next = self._first
 
     def lines(self, pieces: np.ndarray, places: np.ndarray, turns: np.ndarray | int) -> np.ndarray:
         """Offsets for `gather`, of the (crops, 2, n) rows and columns of those pieces. A negative

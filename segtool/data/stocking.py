@@ -1,5 +1,6 @@
 """Keeping a crop buffer stocked from the training pictures."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from segtool.data.example import Example
 from segtool.devices import memory_of
 
 _MEMORY_SHARE = 1 / 8
-_MOST_PIXELS, _FIRST_PIXELS = 1 << 26, 1 << 24  # Of a buffer that is refilled.
+_MOST_PIXELS, _FIRST_PIXELS, _MOST_PIECES = 1 << 26, 1 << 24, 4096  # Of a buffer that is refilled.
 _PIECE_SIDE = 384
 _USES = 8  # Of a pixel that is sent, so that one thread keeps up with the card.
 PADDING = {"input": 0.5, "target": 0.5}
@@ -50,7 +51,8 @@ class Stock:
         self.refills = cache.streaming or needed > room_for(like, device)
         if self.refills:
             needed = max(min(room_for(like, device), _MOST_PIXELS), 2 * self._side**2)
-        self.buffer = CropBuffer(like, needed, PADDING, device, fixed)
+        most = _MOST_PIECES if self.refills else math.inf
+        self.buffer = CropBuffer(like, needed, PADDING, device, fixed, most)
         if self.refills:
             self._send(min(needed, _FIRST_PIXELS), rng)
             return

@@ -108,6 +108,7 @@ def _overlay(
     pixels, out = source.filled(), np.empty((*source.size, 3), np.uint8)
     for top in range(0, len(out), _OVERLAID_ROWS):
         rows = slice(top, top + _OVERLAID_ROWS)
-        values = ((pixels[rows, :, :3] - np.float64(black)) / (white - black)).astype(np.float32)
+        stretched = (pixels[rows, :, :3] - np.float64(black)) / (white - black)
+        values = stretched.clip(0, 1).astype(np.float32)
         out[rows] = stored_as(255 * mask_write.overlaid(values, labels[rows], config), out.dtype)
     return Picture(out, None if source.hidden is None else (labels > 0) * np.uint8(255))

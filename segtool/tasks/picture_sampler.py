@@ -60,7 +60,7 @@ class PictureSampler:
                 "weight": np.broadcast_to(True if shown is None else shown, shape),
             }
             layers |= {} if target is None else {"target": target}
-            pieces.append(Piece(layers, x.shape[2] == 1))
+            pieces.append(Piece(layers, x.shape[2] == 1, 1 / len(example.conversion.passes)))
         return pieces
 
 
@@ -76,7 +76,7 @@ class RandomCrops:
     ) -> tuple[np.ndarray, Numbers]:
         """Each one's piece, and the offsets of its rows and columns."""
         task, sizes, side = self._task, buffer.held.sizes, self._task.side(step)
-        pieces = rng.integers(buffer.fixed, len(sizes), count := task.config.train.batch)
+        pieces = buffer.pick(count := task.config.train.batch, rng)
         turns, lengths = rng.integers(8 if task.turns else 1, size=count), sizes[pieces]
         corners = rng.integers(np.maximum(lengths - side, 0) + 1)[..., None]
         steps = turned_steps(np.minimum(lengths, side), side, turns)

@@ -33,11 +33,13 @@ def test_a_crop_is_turned_as_on_the_host_and_padded_at_its_far_edges(turn):
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=1, max_size=30))
 def test_it_holds_the_fixed_pieces_and_the_latest_ones_whole(sizes):
-    buffer = CropBuffer(piece(1, 1), 50, {}, DEVICE, [piece(2, 3, -1)])
+    buffer = CropBuffer(piece(1, 1), 50, {}, DEVICE, [piece(2, 3, -1)], most=6)
     for number, size in enumerate(sizes):
         buffer.add(piece(*size, number))
+        assert number % 3 or buffer.held.facts[-1] == number
     fixed, *numbers = buffer.held.facts
     assert fixed == -1 and numbers == [*range(len(sizes))][-len(numbers) :]
-    for place, (number, size) in enumerate(zip(*buffer.held[:0:-1], strict=True)):
+    assert len(numbers) <= 6 and buffer.pick(99, np.random.default_rng(0)).min() > 0
+    for place, (number, size) in enumerate(zip(buffer.held.facts, buffer.held.sizes, strict=True)):
         found = cut(buffer, place, size, 6)[: size[0], : size[1]]
         assert np.array_equal(found, piece(*size, number).layers["x"])

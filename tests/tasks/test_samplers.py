@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
-from pictures import SHALLOW, mask_folder, photo, save
+from pictures import SHALLOW, mask_folder, photo, save, save_tiff
 
 from segtool.data import batches
 from segtool.tasks import labelled_crops
@@ -105,6 +105,13 @@ def test_pairs_stay_together_and_padding_and_holes_do_not_count(feeds, tmp_path)
     x, target, weight, _ = both[1](4)
     assert ((x + target - 1) * weight).abs().max() < 1e-6
     assert_alike(both, lambda batch: batch.weight.sum((1, 2, 3)), brightness)
+
+
+def test_a_file_with_many_channels_counts_as_one_picture(feeds, tmp_path):
+    save(tmp_path / "x" / "a.png", photo()[..., 0] // 4)
+    bright = np.dstack([photo() // 4 + 190] * 4)
+    save_tiff(tmp_path / "x" / "b.tif", bright, photometric="minisblack", planarconfig="contig")
+    assert_alike(feeds(tmp_path / "x", "train.synthetic=0"), brightness)
 
 
 def test_crops_of_small_pictures_end_where_they_do(feeds, tmp_path):

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from segtool.ops.arguments import Conv, Finish
 from segtool.ops.cuda import launch
-from segtool.ops.cuda.conv_loads import MODE, load_windows, packed_filter, spread_pairs
+from segtool.ops.cuda.conv_loads import load_windows, packed_filter, spread_pairs
 from segtool.ops.cuda.conv_tiles import Tile, card, tile_for
 from segtool.ops.cuda.filter_grad import filter_grad
 from segtool.ops.cuda.max_unpool import scatter
 from segtool.ops.derived import derived
 from segtool.ops.geometry import halving
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = False) -> None:
@@ -163,10 +165,7 @@ def _conv(
     if switches is not None:
         value, chosen = _largest(tl.where(real, cells, -float("inf")), place)
     elif select is not None:
-        if MODE == 1:
-            chosen = tl.load(select + at, stored, 0)
-        else:
-            chosen = spread_pairs(tl.load(select + bytes_at, has_byte, 0))
+        chosen = spread_pairs(tl.load(select + bytes_at, has_byte, 0))
         value = tl.sum(tl.where(place == chosen[:, None, :], cells, 0), 1)
     else:
         value = cells
@@ -175,14 +174,11 @@ def _conv(
     if switches is not None:
         if RELU:  # Where it leaves four zeros, the first wins.
             chosen = tl.where(value <= 0, 0, chosen)
-        if MODE == 1:
-            tl.store(switches + at, chosen.to(tl.uint8), stored)
-        else:
-            fours = tl.where((o < CO)[None, :], chosen << 2 * (o % 4)[None, :], 0)
-            packed = tl.sum(fours.reshape(CELLS, BO // 4, 4), 2)
-            tl.store(switches + bytes_at, packed.to(tl.uint8), has_byte)
+        fours = tl.where((o < CO)[None, :], chosen << 2 * (o % 4)[None, :], 0)
+        packed = tl.sum(fours.reshape(CELLS, BO // 4, 4), 2)
+        tl.store(switches + bytes_at, packed.to(tl.uint8), has_byte)
     if RELU:
-        value = tl.maximum(value, 0, tl.PropagateNan.ALL)
+        value = _larger(value, 0.0)
     if gate is not None:
         value = tl.where(tl.load(gate + at, stored, 0) != 0, value, 0)
     tl.store(out + at, value.to(out.dtype.element_ty), stored)
@@ -190,8 +186,14 @@ def _conv(
 
 @triton.jit
 def _largest(cells: tl.tensor, place: tl.tensor) -> tl.tuple:
-    """Each cell's first maximum and its place, or else its last NaN."""
-    best = tl.max(cells, 1)
-    ranks = tl.where(cells != cells, -1 - place, tl.where(cells == best[:, None, :], place, 3))
-    rank = tl.min(ranks, 1)
-    return tl.where(rank < 0, float("nan"), best), tl.where(rank < 0, -1 - rank, rank)
+    """Each cell's first maximum and its place. A NaN wins, so that no overflow stays hidden."""
+    if _INTERPRETED:  # It would call `_larger` for each value.
+        best = tl.where(tl.max((cells != cells).to(tl.int8), 1) > 0, float("nan"), tl.max(cells, 1))
+    else:
+        best = tl.reduce(cells, 1, _larger)
+    return best, tl.min(tl.where(cells < best[:, None, :], 3, place), 1)
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, tl.PropagateNan.ALL)

@@ -1,6 +1,5 @@
 """Reading a convolution's operands as the matrices that tensor cores multiply."""
 
-import os
 from functools import lru_cache
 
 import triton
@@ -12,7 +11,6 @@ from segtool.ops.cuda.conv_tiles import Tile
 from segtool.ops.cuda.launch import Launch
 
 _PACKED_AT_ONCE = 1024
-MODE = tl.constexpr(int(os.environ.get("MODE", 0)))
 
 
 def packed_filter(weight: Tensor, c: Conv, tile: Tile) -> Tensor:
@@ -111,10 +109,12 @@ def load_windows(
     C: tl.constexpr,
     SIDE: tl.constexpr,
     DEPTH: tl.constexpr,
+    AHEAD: tl.constexpr = False,
 ) -> tl.tensor:
     """A row for each window, and a column for each of that step's (dy, dx, channel).
 
     `site` is the picture, and each window's top and left. With `switches`, it unpools as it loads.
+    `AHEAD` says that the loop has several stages.
     """
     k = step * DEPTH + tl.arange(0, DEPTH)
     y, x, real = _places(site, k, size, C, SIDE)
@@ -124,15 +124,11 @@ def load_windows(
     else:
         cell = _cell(site[0], y, x, size)
         value = tl.load(source + cell * C + channel, real, 0)
-        if MODE == 1:
-            named = tl.load(switches + cell * C + channel, real, 0) == ((y & 1) * 2 + (x & 1)).to(
-                tl.uint8
-            )
-        elif C % 4 == 0:  # Each byte is read once, by the thread that holds its four values.
+        if C % 4 == 0:  # Each byte is read once, by the thread that holds its four values.
             quads = step * (DEPTH // 4) + tl.arange(0, DEPTH // 4)
             qy, qx, there = _places(site, quads, size, C // 4, SIDE)
             at = _cell(site[0], qy, qx, size) * (C // 4) + (quads % (C // 4))[None, :]
-            if C % 8 == 0 and MODE == 0:
+            if C % 8 == 0 and not AHEAD:  # Fetching ahead would need four bytes a thread.
                 at = tl.max_contiguous(at, (1, 2))
             packed = tl.load(switches + at, there, 0).to(tl.int32)
             named = spread_pairs(packed ^ ((qy & 1) * 2 + (qx & 1)) * 0x55) == 0

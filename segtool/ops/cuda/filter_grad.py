@@ -48,7 +48,7 @@ def _launches(
     shape = {"CI": c.inputs, "CO": c.outputs, "KS": c.kernel}
     product = {"HALF": _TYPES[c.dtype], "BM": split.pixels, "BK": split.depth, "BO": split.outputs}
     product |= {"WIDE": c.pixels * max(c.inputs, c.outputs) >= launch.NARROW_OFFSETS}
-    product |= {"num_stages": split.stages}
+    product |= {"AHEAD": split.stages > 1, "num_stages": split.stages}
     rows = min(triton.next_power_of_2(max(most, 1)), 128)
     adding = {"TRANSPOSED": c.transposed, "ROWS": rows, "BLOCK": _ADDED_AT_ONCE // max(rows, 4)}
     adders = triton.cdiv(taps * c.outputs, adding["BLOCK"])
@@ -75,20 +75,22 @@ def _filter_grad(
     BK: tl.constexpr,
     BO: tl.constexpr,
     WIDE: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
     """A share is (dy, dx, input, output)."""
+    block, group = tl.program_id(0), tl.program_id(1)
     total, row = tl.zeros((BK, BO), tl.float32), tl.arange(0, BM)
     across, down = tl.cdiv(size[2], _ACROSS), tl.cdiv(size[1], BM // _ACROSS)
     for tile in range(tl.program_id(2), size[0] * across * down, tl.num_programs(2)):
         picture = tl.cast(tile // (across * down), tl.int64 if WIDE else tl.int32)
         y = tile // across % down * (BM // _ACROSS) + row // _ACROSS
         x = tile % across * _ACROSS + row % _ACROSS
-        corners = picture, y - KS // 2, x - KS // 2
-        a = load_windows(shifted, unpool_shifted, corners, tl.program_id(0), size, CI, KS, BK)
-        b = load_windows(plain, unpool_plain, (picture, y, x), tl.program_id(1), size, CO, 1, BO)
+        site, corners = (picture, y, x), (picture, y - KS // 2, x - KS // 2)
+        a = load_windows(shifted, unpool_shifted, corners, block, size, CI, KS, BK, AHEAD)
+        b = load_windows(plain, unpool_plain, site, group, size, CO, 1, BO, AHEAD)
         total = tl.dot(tl.trans(a.to(HALF)), b.to(HALF), total)
-    k = (tl.program_id(0) * BK + tl.arange(0, BK))[:, None]
-    o = (tl.program_id(1) * BO + tl.arange(0, BO))[None, :]
+    k = (block * BK + tl.arange(0, BK))[:, None]
+    o = (group * BO + tl.arange(0, BO))[None, :]
     at = (tl.program_id(2) * (KS * KS * CI) + k) * CO + o
     tl.store(shares + at, total, (k < KS * KS * CI) & (o < CO))
 
