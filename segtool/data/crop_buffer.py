@@ -64,7 +64,7 @@ class CropBuffer:
         most: float = math.inf,
     ) -> None:
         """With room for that many `pixels`, in at `most` so many pieces, beside the `fixed` ones
-        that it never drops. What lies beyond an edge reads as that layer's `padding`, or as zero."""
+        that it never drops. What lies beyond an edge reads as that layer's `padding`, or zero."""
         self._end = 1 + sum(piece.pixels for piece in fixed) + pixels
         self._layers = {}
         for name, layer in like.layers.items():

@@ -206,7 +206,10 @@ def _white_blocks(x: Tensor, usable: Tensor, strengths: Strengths) -> Tensor | N
 
 def _flat_blocks(x: Tensor, usable: Tensor, strengths: Strengths) -> Tensor:
     """Those with the least in them beside their grain."""
-    blocks, excess, valid = _blocks(x, usable, strengths, min(_BLOCK, *x.shape[1:]))
+    for side in _BLOCK, _SMALL_BLOCK, _CELL:  # What is visible may be too narrow for a large one.
+        blocks, excess, valid = _blocks(x, usable, strengths, min(side, *x.shape[1:]))
+        if valid.any() or usable.all():
+            break
     excess = excess.where(valid, excess.median())
     # Judging a block partly by its neighbours keeps from choosing those whose noise is weak.
     around = F.avg_pool2d(excess[None], 5, 1, 2, count_include_pad=False)[0]

@@ -4,6 +4,7 @@ from pictures import SAMPLES, cells, correlated_noise, read
 
 from segtool.images.noise import measure_noise
 from segtool.images.noise_making import clipped_gaussian
+from segtool.images.picture import Picture
 
 SCENE = (0.2 + 0.6 * cells(0, 256))[..., None].repeat(3, 2)
 
@@ -69,3 +70,12 @@ def test_clipped_noise_has_the_mean_and_sigma_asked_for():
     centre, spread = clipped_gaussian(mean, sigma, (0, 1))
     values = (centre + spread * white((400_000, 1))).clip(0, 1)
     np.testing.assert_allclose([values.mean(0), values.std(0)], [mean, sigma], atol=6e-4)
+
+
+@pytest.mark.parametrize("rows", [20, 40])
+def test_a_narrow_visible_strip_is_measured_by_itself(rows):
+    pixels = np.random.default_rng(0).normal(0.5, 0.04, (140, 150, 1)).astype(np.float32)
+    alpha = np.zeros((140, 150), np.float32)
+    alpha[-rows:] = 1
+    picture = Picture(pixels, alpha)
+    assert measure_noise(picture.filled(), ~picture.hidden).typical == pytest.approx(0.04, rel=0.15)
