@@ -31,7 +31,7 @@ step() {
 }
 
 OMP_NUM_THREADS=1 step tests tests.log -m pytest -q -n auto --maxprocesses 14 --hypothesis-profile brief \
-  -k "cuda and not compile and not each_card or device_steps or runner or samplers or test_tensors"
+  -k "cuda and not kernel_compiles and not each_card or device_steps or runner or samplers or test_tensors"
 step targets targets.txt benchmarks/gpu_targets.py "$out/targets.json"
 step commands commands.txt benchmarks/gpu_commands.py $work/commands
 step convolutions convolutions.txt benchmarks/gpu_layers.py
