@@ -166,9 +166,9 @@ def _layer(
 
 
 def _beats_cudnn(x: Tensor, weight: Tensor, finishes: bool, pools: bool) -> bool:
-    """The rule is measured by benchmarks/gpu_layers.py. From 64 channels on, cuDNN's bare 3x3
-    convolution is faster, so ours must save it a pass over memory: one that `finishes` the sums,
-    or `pools` or unpools."""
+    """From 64 channels on, cuDNN's bare 3x3 convolution is faster on an H100, so ours must save it
+    a pass over memory: one that `finishes` the sums, or `pools` or unpools. To measure that on
+    another card, run benchmarks/gpu_layers.py."""
     outputs, inputs, kernel, _ = weight.shape
     if kernel > 7:
         return False
