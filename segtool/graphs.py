@@ -9,13 +9,17 @@ import torch
 
 Result = TypeVar("Result")
 
+_BROKEN: list[torch.cuda.CUDAGraph] = []
+
 
 class Graphs:
-    """CUDA graphs that share their memory, so a replay may overwrite what another one gave."""
+    """CUDA graphs that share their memory, so a replay may overwrite what another one gave.
 
-    def __init__(self, device: torch.device, generator: torch.Generator | None = None) -> None:
-        """Random numbers must come from `generator`, which may be seeded before each replay."""
-        self._device, self._generator = device, generator
+    Random numbers must come from the device's default generator, which a replay reads anew.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._pool = torch.cuda.graph_pool_handle()
         self._captured: list[torch.cuda.CUDAGraph] = []
 
@@ -41,22 +45,26 @@ class Graphs:
 
         Raises RuntimeError for work that cannot be captured, such as any that waits for the GPU.
         """
+        torch.cuda.empty_cache()  # A capture can neither use nor free what eager work has left.
         try:
             return self._capture(work)
         except RuntimeError:
-            # A capture that breaks off leaves torch's generators unusable until another one ends.
-            self._pool = torch.cuda.graph_pool_handle()
-            self._capture(lambda: torch.zeros(1, device=self._device))
-            self._pool = torch.cuda.graph_pool_handle()
+            self._recover()
             raise
+
+    def _recover(self) -> None:
+        """After a capture breaks off, torch 2.11 takes it to be going on. Its allocators still
+        point at the graph, and its generators are unusable until another capture has ended."""
+        _BROKEN.append(self._captured.pop())
+        with suppress(RuntimeError):
+            torch._C._cuda_endAllocateToPool(_stream(self._device).device.index, self._pool)
+        self._pool = torch.cuda.graph_pool_handle()
+        self._capture(lambda: torch.zeros(1, device=self._device))
 
     def _capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         self._captured.append(graph := torch.cuda.CUDAGraph())
-        torch.cuda.empty_cache()  # A capture can neither use nor free what eager work has left.
         with self.rehearsal():
             with torch.inference_mode(False):  # Or a later capture could not reuse its state.
-                if self._generator is not None:
-                    graph.register_generator_state(self._generator)
                 graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 result = work()
@@ -68,8 +76,8 @@ class Graphs:
         return graph.replay, result
 
 
-def graphs_on(device: torch.device, generator: torch.Generator | None = None) -> Graphs | None:
-    return Graphs(device, generator) if device.type == "cuda" else None
+def graphs_on(device: torch.device) -> Graphs | None:
+    return Graphs(device) if device.type == "cuda" else None
 
 
 @cache

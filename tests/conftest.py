@@ -44,6 +44,9 @@ def running_on(target):
             patch.setenv("SEGTOOL_ISA", target)
         elif target == "reference":
             patch.setitem(registry.BACKENDS, "cpu", "reference")
+        elif target == "emulated":  # The ops that CUDA has, and its types, in plain torch.
+            patch.setitem(registry.BACKENDS, "cpu", "reference")
+            patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
         elif target == "interpreter":
             patch.setitem(registry.BACKENDS, "cpu", "cuda")
             patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])

@@ -30,7 +30,7 @@ class Traces:
 
     rehearsal = staticmethod(nullcontext)
 
-    def __init__(self, device, generator=None):
+    def __init__(self, device):
         pass
 
     def close(self):

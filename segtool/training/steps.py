@@ -72,8 +72,13 @@ class DeviceSteps:
         self._learner, self._seed, self._alert = learner, seed, alert
         self._device = device = learner.model.device
         self._sampler = learner.task.sampler(cache, self._random(0), device)
-        self._generator = torch.Generator(device)
-        self._graphs: Graphs | None = graphs_on(device, self._generator)
+        self._generator = (
+            torch.cuda.default_generators[device.index]
+            if device.type == "cuda"
+            else torch.Generator(device)
+        )
+        self._callers_state = self._generator.get_state()
+        self._graphs: Graphs | None = graphs_on(device)
         self._inputs: dict[Any, _Inputs] = {}
         self._replays: dict[Any, Callable[[], None]] = {}
         self._queued: deque[torch.Event] = deque()
@@ -85,6 +90,7 @@ class DeviceSteps:
         if self._graphs:
             self._graphs.close()
         self._graphs, self._replays = None, {}
+        self._generator.set_state(self._callers_state)
 
     def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
         optimizer, rng = self._learner.optimizer, self._random(crops or number)
@@ -175,7 +181,8 @@ def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _restore(live: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
-    torch._foreach_copy_([*live.values()], [*saved.values()])
+    for name, tensor in live.items():
+        tensor.copy_(saved[name])
 
 
 def _agree(ours: dict[str, Tensor], right: dict[str, Tensor], before: dict[str, Tensor]) -> bool:

@@ -1,11 +1,12 @@
 """Whole models on the CUDA kernels: on a GPU, or else under Triton's interpreter."""
 
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
-from conftest import HALVES
+from conftest import HALVES, running_on
 from pictures import as_tensor, photo, random_model, read, save
 from torch import nn
 
@@ -70,7 +71,7 @@ def test_in_float32_the_result_and_each_gradient_are_the_stock_models(device, pr
         assert (ours[name] - right).norm() < 0.01 * right.norm(), name
 
 
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("chained", [False, True])
 @pytest.mark.parametrize("preset", ["default", "denoise"])
 def test_in_16_bits_they_are_too(device, preset, chained, dtype):
@@ -80,7 +81,8 @@ def test_in_16_bits_they_are_too(device, preset, chained, dtype):
     x = torch.randint(0, 2, (2, 3, 19, 23), device=device) + 0.5
     if chained:
         model.chain()
-    theirs, ours = results(model.twin(), x, torch.float32), results(model, x, dtype)
+    with nullcontext() if dtype in HALVES else running_on("emulated"):
+        theirs, ours = results(model.twin(), x, torch.float32), results(model, x, dtype)
     for name, right in theirs.items():
         assert right.any() and (ours[name] - right).norm() <= 0.004 * right.norm(), name
 

@@ -48,7 +48,8 @@ def trained(photos, tmp_path, monkeypatch):
 
     with ExitStack() as stack:
         if not ON_GPU:  # A trace sees torch's ops, and not our C++.
-            stack.enter_context(running_on("reference"))
+            stack.enter_context(running_on("emulated"))
+            monkeypatch.setattr(loop, "inner_type", lambda *_, **__: torch.bfloat16)
         yield trained
 
 

@@ -9,7 +9,8 @@ from segtool.ops.reference.batch_norm import scale_and_finish
 
 def bilinear(small: Tensor, by: int, finish: Finish) -> None:
     down, across = _shares(small, finish.out, by)
-    scale_and_finish(down @ small.float() @ across.T, finish)
+    with torch.autocast(small.device.type, enabled=False):
+        scale_and_finish(down @ small.float() @ across.T, finish)
 
 
 def bilinear_backward(big: Tensor, by: int, small: Tensor) -> None:

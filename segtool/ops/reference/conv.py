@@ -13,7 +13,8 @@ from segtool.ops.reference.pooling import gather, scatter
 
 def convolved(c: Conv, x: Tensor, weight: Tensor) -> Tensor:
     convolve = F.conv_transpose2d if c.transposed else F.conv2d
-    return convolve(_operand(c, x), _operand(c, weight), padding=c.kernel // 2)
+    with torch.autocast(x.device.type, enabled=False):  # The sums are float32.
+        return convolve(_operand(c, x), _operand(c, weight), padding=c.kernel // 2)
 
 
 def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = False) -> None:
