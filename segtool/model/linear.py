@@ -29,7 +29,7 @@ class _Transform(nn.Module):
 
     def forward(self, x: Tensor, *size: Sequence[int]) -> Tensor:
         """It carries the picture itself, which autocast would cut to 8 or 11 bits."""
-        if not torch.is_autocast_enabled(x.device.type):
+        if x.is_meta or not torch.is_autocast_enabled(x.device.type):
             return self.transformed(x, *size)
         with torch.autocast(x.device.type, enabled=False):
             return self.transformed(x.to(self.weight.dtype), *size)
