@@ -68,8 +68,7 @@ def recorded_profile(
 ) -> Profile:
     """The table of forward passes that were made for their own sake."""
     times, total = recorder.milliseconds(), Times(forward_ms=total_ms, backward_ms=0)
-    rows = [_row(call, [times[label]]) for label, call in recorder.layers().items()]
-    layers = _with_remainder(rows, total, REMAINDER)
+    layers = _with_remainder([*_rows(recorder, [times]).values()], total, REMAINDER)
     return Profile(hardware=hardware(device), input_shape=shape, layers=layers, total=total)
 
 
@@ -124,13 +123,10 @@ class _Subject:
     def profile(
         self, totals: list[list[float]], passes: list[dict[str, list[float]]], ceilings: Ceilings
     ) -> Profile:
-        rows, counted = [], set[nn.Module]()
-        for label, call in self._census.layers().items():
-            row = _row(call, [times[label] for times in passes])
-            row.parameters *= call.module not in counted
-            counted.add(call.module)
+        rows = []
+        for call, row in _rows(self._census, passes).items():
             row.replaces = self._report.chains.get(call.module, [])
-            rows.append(_with_cost(row, self._costs[label], ceilings))
+            rows.append(_with_cost(row, self._costs[call.label], ceilings))
         total, device = _times(totals), tensors_in(self._given)[0].device
         return Profile(
             hardware=hardware(device),
@@ -175,6 +171,16 @@ def _times(samples: list[list[float]]) -> Times:
         forward_spread_ms=forward.spread_ms,
         backward_spread_ms=backward.spread_ms,
     )
+
+
+def _rows(recorder: Recorder, passes: list[dict[str, list[float]]]) -> dict[Call, Row]:
+    """A layer's parameters count at its first use only."""
+    rows, counted = {}, set[nn.Module]()
+    for label, call in recorder.layers().items():
+        rows[call] = _row(call, [times[label] for times in passes])
+        rows[call].parameters *= call.module not in counted
+        counted.add(call.module)
+    return rows
 
 
 def _row(call: Call, samples: list[list[float]]) -> Row:

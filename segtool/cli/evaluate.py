@@ -86,11 +86,22 @@ def evaluate(
 
 
 def _show(result: "Evaluation") -> None:
+    from segtool.cli.output import CODE_BITS, line
     from segtool.tables import plain, show, table
 
-    rows = table("picture", "PSNR dB", "SSIM")
+    columns = {
+        "psnr": ("PSNR dB", ".2f"),
+        "ssim": ("SSIM", ".4f"),
+        "bits_per_pixel": ("bits/pixel", ".1f"),
+    }
+    rows = table("picture", *(columns[key][0] for key in result.mean))
+
+    def cells(figures: dict[str, float]) -> list[str]:
+        return [format(figures[key], columns[key][1]) for key in result.mean]
+
     for score in result.images:
-        rows.add_row(plain(score.name), f"{score.psnr:.2f}", f"{score.ssim:.4f}")
-    mean = f"{result.mean['psnr']:.2f}", f"{result.mean['ssim']:.4f}"
-    rows.add_row(f"mean of {len(result.images):,}", *mean, style="bold")
+        rows.add_row(plain(score.name), *cells(vars(score)))
+    rows.add_row(f"mean of {len(result.images):,}", *cells(result.mean), style="bold")
     show(rows)
+    if "bits_per_pixel" in result.mean:
+        line(CODE_BITS, "dim")

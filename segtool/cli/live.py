@@ -49,10 +49,11 @@ def training_display() -> Iterator[Callable[[Progress], None]]:
 
 
 def _describe(p: Progress) -> str:
-    held_out = "" if p.validation is None else f" (val {p.validation:.1f})"
+    scored = p.metric.ranks and p.validation is not None
+    held_out = f" (held out {p.validation:.1f})" if scored else ""
     minutes, seconds = divmod(round(p.seconds_left), 60)
     return (
         f"step {p.step:,}  loss {p.loss:.2e}  "
         f"{p.metric.name} {p.score:.1f} {p.metric.unit}{held_out}  "
-        f"{p.images_per_second:,.0f} images/s  {minutes}:{seconds:02} left"
+        f"{p.images_per_second:,.0f} crops/s  {minutes}:{seconds:02} left"
     )

@@ -17,7 +17,7 @@ from segtool.tables import console, dimensions, plain
 
 Item = TypeVar("Item")
 
-
+CODE_BITS = "Bits are those of the model's code, as `encode` stores it. Raw 8-bit RGB takes 24."
 # There is only one, so that a warning can go above a progress bar and not through it.
 ERRORS = console(stderr=True)
 

@@ -122,16 +122,19 @@ class Results:
 
 
 def _show(results: list["Reconstruction"], out: Path) -> None:
-    from segtool.cli.output import line
+    from segtool.cli.output import CODE_BITS, line
     from segtool.tables import plain, show, table
 
     columns = {
         "PSNR dB": ("psnr", ".2f"),
         "SSIM": ("ssim", ".4f"),
+        "bits/pixel": ("bits_per_pixel", ".1f"),
         "noise before": ("noise_before", ".3g"),
         "after": ("noise_after", ".3g"),
     }
-    columns = {name: c for name, c in columns.items() if getattr(results[0], c[0]) is not None}
+    columns = {
+        name: c for name, c in columns.items() if all(getattr(r, c[0]) is not None for r in results)
+    }
     rows = table("picture", "size", *columns, "model ms")
     for r in results:
         size = f"{r.width}x{r.height}" + f", {r.planes:,} planes" * (r.planes > 1)
@@ -154,5 +157,7 @@ def _show(results: list["Reconstruction"], out: Path) -> None:
             "Noise is sigma in the file's own units. It cannot show lost detail: --compare can.",
             "dim",
         )
+    elif "bits/pixel" in columns:
+        line(CODE_BITS, "dim")
     elif not columns:
         line("Scoring this model needs its targets: see `segtool evaluate --help`.", "dim")

@@ -82,12 +82,12 @@ def train(
     command = ["train", *paths, "--out", out, "--resume"]
     if outcome.finished:
         picture, result = outcome.held_out[0], out / "try"
-        verb, extra = ("segment", "--overlay") if outcome.segments else ("reconstruct", "--compare")
-        command = [verb, picture, "--model", out, "--out", result, extra]
+        extra = "--overlay" if outcome.command == "segment" else "--compare"
+        command = [outcome.command, picture, "--model", out, "--out", result, extra]
     following = shlex.join(["segtool", *map(str, command)])
     if json:
         facts = {
-            key: value for key, value in vars(outcome).items() if key not in ("metric", "segments")
+            key: value for key, value in vars(outcome).items() if key not in ("metric", "command")
         }
         facts[f"validation_{outcome.metric.key}"] = facts.pop("validation")
         output.print_json(facts | {"next": following})
@@ -108,10 +108,8 @@ def _summarise(outcome: "Outcome", following: str) -> None:
         f"{outcome.seconds:.0f} s ({outcome.images_per_second:,.0f} crops/s); pictures: "
         f"{outcome.training_images:,} for training, {held_out} held out."
     )
-    if outcome.validation is not None:
-        _, name, unit, ranks = outcome.metric
-        if ranks:
-            line(f"Best validation {name}: {outcome.validation:.2f} {unit}")
+    if outcome.validation is not None and (metric := outcome.metric).ranks:
+        line(f"Best validation {metric.name}: {outcome.validation:.2f} {metric.unit}")
     line(f"The model, metrics.json, curve.png and preview.png are in {outcome.run}")
     line()
     line("Next:" if outcome.finished else "To carry on:")

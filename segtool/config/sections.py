@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from segtool.config.blocks import BlockSpec, plan_blocks
 from segtool.config.masks import MasksConfig
@@ -56,12 +56,6 @@ class ModelConfig(Section):
             raise ValueError("must be odd")
         return size
 
-    @field_validator("rounds")
-    @classmethod
-    def _one_with_batch_norm(cls, rounds: int, info: ValidationInfo) -> int:
-        """Rounds could not share its statistics, as each meets smaller values than the last."""
-        return 1 if info.data.get("batch_norm") else rounds
-
     @model_validator(mode="after")
     def _buildable(self) -> Self:
         if (
@@ -76,6 +70,8 @@ class ModelConfig(Section):
             raise ValueError("means and spreads need a number for each channel")
         if self.means and (self.linear or self.rounds > 1 or self.residual):
             raise ValueError("means and spreads go with none of linear, rounds and residual")
+        if self.batch_norm and self.rounds > 1:  # Each round meets smaller values than the last.
+            raise ValueError("rounds cannot share batch_norm's statistics: set model.rounds=1")
         if self.linear and self.residual:
             raise ValueError("a residual network has its whole input, and no use for a linear lane")
         if self.linear_overlap > self.grid:

@@ -1,5 +1,8 @@
 """Pictures side by side under captions, for people to look at."""
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -8,18 +11,14 @@ from segtool.images.levels import Range
 from segtool.images.picture import Picture, opaque
 
 _LONGEST_SIDE, _NARROWEST, _CAPTION, _GAP = 1600, 200, 24, 6
-_HOTTEST = 0.125  # Of the range. Fixed, so that heat maps can be compared with each other.
+_SHOWN = 0.995  # The share of differences that lie between black and white.
 
 Panel = tuple[str, np.ndarray]
 """A caption, and (H, W, channels) values in 0..1. Up to three channels are shown, as RGB."""
 
 
-def comparison(
-    before: Picture, after: Picture, ranges: tuple[Range, Range], difference: str
-) -> list[Panel]:
-    """Input, output and a heat map of their difference. A large picture is sampled down."""
-    from matplotlib import colormaps  # Slow to import, and seldom needed.
-
+def comparison(before: Picture, after: Picture, ranges: tuple[Range, Range]) -> list[Panel]:
+    """Input, output, and their difference around mid grey. A large picture is sampled down."""
     sampled = slice(None, None, -(-max(before.size) // _LONGEST_SIDE))
     before, after = before.crop(sampled, sampled), after.crop(sampled, sampled)
     x, y = (
@@ -31,25 +30,36 @@ def comparison(
         opacity[..., 0] = before.alpha / opaque(before.alpha.dtype)
     if before.missing is not None:
         opacity[before.missing.all(2)] = 0
-    heat = colormaps["inferno"]((np.abs(x - y) * opacity).mean(2) / _HOTTEST)[..., :3]
+    difference = (y - x) * opacity
+    changes = np.abs(difference[opacity[..., 0] > 0])
+    largest = (np.quantile(changes, _SHOWN) or changes.max()) if changes.any() else 0
+    amount = f"{largest * ranges[0].span:.3g}" if ranges[0] == ranges[1] else f"{largest:.2%}"
+    scale = f"white +{amount}, black -{amount}" if largest else "none"
     x, y = (values * opacity + 1 - opacity for values in (x, y))
-    return [("input", x), ("output", y), (f"{difference} (yellow: {_HOTTEST:.1%})", heat)]
+    shown = 0.5 + difference / (2 * largest or 1)
+    return [("input", x), ("output", y), (f"output - input: {scale}", shown)]
 
 
 def sheet(rows: list[list[Panel]]) -> Picture:
     from torchvision.utils import make_grid  # Slow to import, and seldom needed.
 
-    width = max(_NARROWEST, *(values.shape[1] for row in rows for _, values in row))
+    font = ImageFont.load_default(14)
+    width = max(
+        max(values.shape[1], math.ceil(font.getlength(caption)))
+        for row in rows
+        for caption, values in row
+    )
+    width = max(width, _NARROWEST)
     strips = [
-        make_grid([_cell(*panel, width) for panel in row], len(row), _GAP, pad_value=255)
+        make_grid([_cell(*panel, width, font) for panel in row], len(row), _GAP, pad_value=255)
         for row in rows
     ]
     return Picture(torch.cat(strips, 1).permute(1, 2, 0).numpy())
 
 
-def _cell(caption: str, values: np.ndarray, width: int) -> torch.Tensor:
+def _cell(caption: str, values: np.ndarray, width: int, font: Any) -> torch.Tensor:
     cell = Image.new("RGB", (width, _CAPTION + len(values)), "white")
-    ImageDraw.Draw(cell).text((0, 4), caption, "black", ImageFont.load_default(14))
+    ImageDraw.Draw(cell).text((0, 4), caption, "black", font)
     rgb = (_rgb(values).clip(0, 1) * 255).round().astype(np.uint8)
     cell.paste(Image.fromarray(rgb), (0, _CAPTION))
     return torch.from_numpy(np.array(cell)).permute(2, 0, 1)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -55,12 +56,32 @@ class Encoding:
 class Codec:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self._network = predictor, predictor.network
-        self._shape, self._fingerprint = self._network.config.model, fingerprint(self._network)
+        self._shape = self._network.config.model
         if not self._shape.has_code:
             raise SegtoolError(
                 "this model has skip connections that go around its latent, so it has no code: "
                 "use `segtool reconstruct`"
             )
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self._network)
+
+    def bits_per_pixel(self, file: ImageFile) -> float:
+        """Of the latent and the switches. Compressed ones take an encoding to tell."""
+        size, pictures = 0, map(file.read, range(len(file)))
+        for series, conversion in zip(file.series, self._predictor.conversions(file), strict=True):
+            one = series.model_copy(update={"planes": 1})
+            part = Part.model_construct(series=one, conversion=conversion)
+            if (step := self._shape.latent_step) is None:
+                layout = _layout(self._shape, part).items()
+                sizes = {name: math.prod(shape) * kind.itemsize for name, (shape, kind) in layout}
+                size += series.planes * sum(_coded_bytes([*sizes.items()]).values())
+                continue
+            for picture in islice(pictures, series.planes):
+                tensors = self._predictor.turns.timed(self._encode_part, part, iter([picture]))[0]
+                size += sum(_coded_bytes(_sizes([compressed(tensors, step)])).values())
+        return 8 * size / _pixels(file)
 
     def encode(self, job: Job, latent_only: bool = False) -> Encoding:
         file = ImageFile(job.source)
@@ -68,7 +89,6 @@ class Codec:
         header = CodeHeader(
             model=self._fingerprint, parts=[Part(series=s, conversion=c) for s, c in pairs]
         )
-        pixels = sum(s.planes * s.height * s.width for s in file.series)
         layouts = [_layout(self._shape, part) for part in header.parts]
         size = sum(math.prod(shape) * t.itemsize for each in layouts for shape, t in each.values())
         require_memory(CPU, 3 * size, f"the code of {job.source}")
@@ -85,15 +105,9 @@ class Codec:
                 header,
                 parts := [compressed(part, self._shape.latent_step) for part in parts],
             )
-        stored, size = (
-            [item for part in parts for item in part.items()],
-            destination(job.output).stat().st_size,
-        )
-        sizes = {
-            key: sum(t.nbytes for name, t in stored if name.startswith(key))
-            for key in ("latent", "switches")
-        }
-        rates = {name: 8 * count / pixels for name, count in (sizes | {"file": size}).items()}
+        size = destination(job.output).stat().st_size
+        sizes = _coded_bytes(_sizes(parts)) | {"file": size}
+        rates = {name: 8 * count / _pixels(file) for name, count in sizes.items()}
         return Encoding(job.source, job.output, latent_shape, size, rates)
 
     def decode(self, job: Job, quality: int | None = None) -> Series:
@@ -189,6 +203,25 @@ class Codec:
             bridges.append(Bridge((g.height, g.width), switches))
         latent = tensors["latent"][row, :, *tile.pooled(depth).seen]
         return self._predictor.runner.decode(Code(latent.to(device), bridges, tile.size))
+
+
+def code_rate(predictor: Predictor, file: ImageFile) -> float | None:
+    """The bits per pixel behind a reconstruction. None for a model that makes none from a code."""
+    codes = predictor.task.faithful and predictor.network.config.model.has_code
+    return Codec(predictor).bits_per_pixel(file) if codes else None
+
+
+def _pixels(file: ImageFile) -> int:
+    return sum(s.planes * s.height * s.width for s in file.series)
+
+
+def _sizes(parts: list[Tensors]) -> list[tuple[str, int]]:
+    return [(name, tensor.nbytes) for part in parts for name, tensor in part.items()]
+
+
+def _coded_bytes(sizes: list[tuple[str, int]]) -> dict[str, int]:
+    kinds = "latent", "switches"
+    return {kind: sum(size for name, size in sizes if name.startswith(kind)) for kind in kinds}
 
 
 def _layout(shape: ModelConfig, part: Part) -> Layout:

@@ -12,6 +12,7 @@ from segtool.data.find import Warn, find_sources
 from segtool.errors import SegtoolError
 from segtool.images.metrics import Quality, Tally
 from segtool.images.read import ImageFile
+from segtool.inference.codes import code_rate
 from segtool.inference.predictor import Predictor
 
 
@@ -20,6 +21,8 @@ class Score:
     name: str
     psnr: float
     ssim: float
+    bits_per_pixel: float | None
+    """Of the code from which those are reached, switches included."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,18 @@ def evaluate(
         # Seeded by name, so that a picture's score does not depend on its neighbours.
         rng = np.random.default_rng([seed, *map(ord, name.as_posix())])
         try:
-            quality = _score(predictor, *open_pair(*sources[name]), noise, rng)
+            file, target = open_pair(*sources[name])
+            quality = _score(predictor, file, target, noise, rng)
+            rate = None if noise else code_rate(predictor, file)
         except SegtoolError as error:
             warn(str(error))
         else:
-            scores.append(Score(name.as_posix(), *quality))
+            scores.append(Score(name.as_posix(), *quality, rate))
     if not scores:
         raise SegtoolError(f"{path}: none of its images could be scored")
     mean = {"psnr": fmean(s.psnr for s in scores), "ssim": fmean(s.ssim for s in scores)}
+    if rates := [s.bits_per_pixel for s in scores if s.bits_per_pixel is not None]:
+        mean["bits_per_pixel"] = fmean(rates)
     return Evaluation(mean, sorted(scores, key=lambda score: score.psnr))
 
 

@@ -14,6 +14,7 @@ from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.images.sheet import comparison, sheet
 from segtool.images.write import TIFF_SUFFIXES, write_image, write_picture
+from segtool.inference.codes import code_rate
 from segtool.inference.jobs import Job
 from segtool.inference.pipeline import ahead
 from segtool.inference.predictor import Predictor
@@ -37,6 +38,8 @@ class Reconstruction:
     noise_before: float | None
     """Sigma in the file's units, of its middle plane. Only a denoiser has these."""
     noise_after: float | None
+    bits_per_pixel: float | None = None
+    """Of the code from which that PSNR is reached, switches included."""
 
 
 def lossless_suffix(source: Path) -> str:
@@ -60,7 +63,7 @@ def reconstruct(
                 predictor.turns.timed(tally.add, result, source, own, own)
             if compared and number == len(file) // 2:
                 ranges = own, conversion.result_range(own)
-                panels.extend(comparison(source, result, ranges, "error" if faithful else "change"))
+                panels.extend(comparison(source, result, ranges))
             if predictor.task.denoises and number == len(file) // 2:
                 noises[:] = _sigma(source, own), _sigma(result, own)
             yield result
@@ -72,7 +75,8 @@ def reconstruct(
         write_picture(compared, sheet([panels]))
     scores, first = tally.quality if faithful else (None, None), file.series[0]
     sizes = first.width, first.height, len(file)
-    return Reconstruction(job.source, job.output, compared, *sizes, sum(times), *scores, *noises)
+    figures = *scores, *noises, code_rate(predictor, file)
+    return Reconstruction(job.source, job.output, compared, *sizes, sum(times), *figures)
 
 
 def _sigma(picture: Picture, scale: Range) -> float:

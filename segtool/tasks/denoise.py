@@ -22,6 +22,8 @@ _CLIPPED = 0.5  # Real files are clipped and papers' test noise is not, so the m
 
 
 class Denoise(Denoiser):
+    metric = Denoiser.metric._replace(crops="training crops, with noise of many strengths")
+
     def sample(self, example: Example, rng: np.random.Generator) -> Sample:
         (x, _, weight), noise = self.values(example, rng), self.config.noise
         usual = rng.uniform(min(noise.sigma), max(noise.sigma))

@@ -2,12 +2,13 @@
 
 from segtool.data.batches import Batch
 from segtool.tasks.picture_task import PictureTask, log_per_crop
-from segtool.tasks.protocol import Loss, Model
+from segtool.tasks.protocol import Command, Loss, Model
 
 _LEAST_ERROR = 2e-7
 
 
 class Denoiser(PictureTask):
+    command: Command = "denoise"
     denoises = True
 
     def loss(self, model: Model, batch: Batch) -> Loss:

@@ -24,7 +24,7 @@ from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks import signals
 from segtool.tasks.picture_sampler import PictureSampler
-from segtool.tasks.protocol import Guide, Loss, Metric, Model, Sampler
+from segtool.tasks.protocol import Command, Guide, Loss, Metric, Model, Sampler
 
 _CHECKED_SIDE, _BLOCK = 128, 8
 
@@ -34,6 +34,7 @@ class PictureTask:
 
     metric = Metric("psnr", "PSNR", "dB")
     guide: Guide = None
+    command: Command = "reconstruct"
     faithful = denoises = studies = False
     tally_size, steady_from = 0, math.inf
     adapts = frozenset({"linear", "linear_learns", "rounds", "residual", "bias", "latent_step"})

@@ -20,6 +20,7 @@ from segtool.model.network import Network
 
 Model = Callable[..., Tensor]
 """Called as a `Network` is."""
+Command = Literal["reconstruct", "denoise", "segment"]
 Guide = Literal["targets", "masks"] | None
 """The files that say what each picture should become."""
 
@@ -33,6 +34,8 @@ class Metric(NamedTuple):
     unit: str
     ranks: bool = True
     """Whether it can tell the better model. If not, the latest is kept and no picture held out."""
+    crops: str = "training crops"
+    """What the training score is of, and so why it may lie below that of whole pictures."""
 
 
 class Loss(NamedTuple):
@@ -63,6 +66,8 @@ class Task(Protocol):
     config: Config
     metric: Metric
     guide: Guide
+    command: Command
+    """That applies its model."""
     tally_size: int
     steady_from: float
     """The share of the run after which BatchNorm keeps to the statistics of its later use."""

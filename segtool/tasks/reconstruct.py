@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from segtool.config.sections import Config
 from segtool.data import charts
 from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
@@ -21,6 +22,14 @@ _ROUNDING = 1e-6  # About the squared error of rounding to 8 bits. Less is worth
 class Reconstruct(PictureTask):
     faithful = True
     dimmest = 1 / 8  # Its error is a share of the range, so a dim frame would drown in it.
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        if share := config.train.synthetic:
+            harder = (
+                f"training crops, {share:.0%} of them made harder: charts, text and strong colours"
+            )
+            self.metric = self.metric._replace(crops=harder)
 
     def cropped(self, examples: list[Example], side: int, rng: np.random.Generator) -> Sample:
         """Of the synthetic crops, half are recoloured and half are from charts."""

@@ -28,7 +28,7 @@ from segtool.tasks.classes import Census, find_classes, labels_of, take_census
 from segtool.tasks.labelled_sampler import LabelledSampler
 from segtool.tasks.mask_geometry import fitted_to_shapes, grain
 from segtool.tasks.mask_loss import mask_loss
-from segtool.tasks.protocol import Guide, Loss, Metric, Model, Sampler
+from segtool.tasks.protocol import Command, Guide, Loss, Metric, Model, Sampler
 
 _DIMMEST, _LEAST_SPREAD, _MEASURED_SIDE = 1 / 64, 0.004, 256
 # One picture alone would choose a model by chance.
@@ -45,6 +45,7 @@ _TURNS: dict[tuple[int, ...], str] = {
 
 class Segment:
     guide: Guide = "masks"
+    command: Command = "segment"
     faithful = denoises = studies = False
     steady_from = 0.8
     adapts = frozenset({"linear", "rounds", "residual", "latent_step", "encoder", "decoder"})
@@ -52,7 +53,7 @@ class Segment:
     def __init__(self, config: Config) -> None:
         self.config, self._masks = config, config.masks
         self._count, holds_out = len(config.masks.classes), config.train.validation > 0
-        self.metric = Metric("miou", "mIoU", "%", ranks=holds_out)
+        self.metric = Metric("miou", "mIoU", "%", holds_out, "training crops, zoomed and relit")
         self.tally_size = 2 * self._count
 
     def narrow(self, dataset: Dataset) -> None:

@@ -62,8 +62,12 @@ class SelfDenoise(Denoiser):
             return []
         shares = {"independent": noise.independent, "correlated": 1 - noise.independent}
         kinds = " and ".join(f"{kind} in {share:.0%}" for kind, share in shares.items() if share)
+        sigmas = " and ".join(
+            f"{noise.sigma / 255 * (white - black):.4g} in {dtype} values"
+            for dtype, (black, white) in self.config.input.ranges.items()
+        )
         return [
-            f"typical noise: sigma {noise.sigma:.3g} on a scale of 255, {noise.growth:.1f} times "
+            f"typical noise: sigma {sigmas}, {noise.growth:.1f} times "
             f"as strong in the light as in the dark, correlation {noise.correlation:z.2f} between "
             "neighbours",
             f"learning from noise that is made like each picture's own: {kinds} of them",

@@ -69,7 +69,7 @@ class Trainer:
         self.cache, self.team, self.task = cache, team, task_of(run.config)
         self.held_out = [batch.to(model.device) for batch in held_out]
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
-        self._precision = precision
+        self._precision, self.metric = precision, self.task.metric
         dtype = inner_type(model.device, precision, training=True)
         self.learner = Learner(model, self.task, team, dtype)
 
@@ -246,7 +246,7 @@ class Trainer:
             run.step,
             min(run.progress, 1),
             loss,
-            self.task.metric,
+            self.metric,
             self.task.score(loss, self.learner.recent_tally),
             score,
             rate,

@@ -17,18 +17,22 @@ from segtool.tasks.protocol import Metric, Task
 def write_curve(path: Path, run: Run, metric: Metric) -> None:
     from matplotlib.figure import Figure  # Slow to import, and not needed until the run ends.
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = Figure(figsize=(7, 4.7), layout="constrained")
     axes = figure.subplots()
     for label, records, key in (
-        ("training crops", run.history, "train"),
-        ("validation", run.validated, "validation"),
+        (metric.crops, run.history, "train"),
+        (
+            "held-out pictures" if metric.ranks else "whole pictures, not held out",
+            run.validated,
+            "validation",
+        ),
     ):
         axes.plot([r.step for r in records], [getattr(r, key) for r in records], ".-", label=label)
     if run.best and run.best.validation is not None:
         axes.plot(run.best.step, run.best.validation, "k*", markersize=11, label="saved model")
     axes.set(xlabel="step", ylabel=f"{metric.name} ({metric.unit})")
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower left", frameon=False)
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=110)
     write_file(path, stream.getvalue())

@@ -37,7 +37,7 @@ class Outcome:
     run: Path
     task: str
     metric: Metric
-    segments: bool
+    command: str
     finished: bool
     steps: int
     seconds: float
@@ -72,21 +72,22 @@ def train(
         trainer, dataset, held_out = prepare(request, device, team, warn, stack)
         for remark in trainer.task.remarks():
             tell(remark)
+        trainer.metric = trainer.metric._replace(ranks=dataset.holds_out)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
             trainer.fit(report, interrupted.is_set, timer, alert if team.leads else tell)
         if not team.leads:
             return None
         run, task = trainer.run, trainer.task
-        write_curve(request.out / CURVE_FILE, run, task.metric)
+        write_curve(request.out / CURVE_FILE, run, trainer.metric)
         write_preview(
             request.out / PREVIEW_FILE, load(request.out).to(device), task, [*held_out.values()]
         )
         return Outcome(
             run=request.out,
             task=run.config.train.task,
-            metric=task.metric._replace(ranks=dataset.holds_out),
-            segments=task.guide == "masks",
+            metric=trainer.metric,
+            command=task.command,
             finished=run.progress >= 1,
             steps=run.step,
             seconds=run.seconds,

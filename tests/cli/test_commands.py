@@ -30,7 +30,7 @@ def test_help_does_not_import_torch():
 def test_train_then_the_command_that_it_suggests(segtool, photos):
     trained = segtool("train", photos, "--steps", "5", "--timings", *TINY_OPTIONS)
     assert trained.code == 0 and "optimiser" in trained.out and "encoder.1" in trained.out
-    assert "images/s" in trained.err
+    assert "crops/s" in trained.err
     result = segtool(*shlex.split(trained.out.splitlines()[-1])[1:], "--timings")
     assert result.code == 0 and "PSNR" in result.out and "decoder.out" in result.out
     assert len(names("runs/photos/try")) == 2
@@ -158,7 +158,7 @@ def test_evaluate_encode_decode_export_and_info(segtool, photos, model_file):
     model = "--model", model_file
     save(photos / "=1+1.png")
     scores = segtool("evaluate", photos, *model, "--json", "--csv", "s.csv").json
-    assert len(scores["images"]) == 5 and set(scores["mean"]) == {"psnr", "ssim"}
+    assert len(scores["images"]) == 5 and set(scores["mean"]) == {"psnr", "ssim", "bits_per_pixel"}
     assert "\n'=1+1.png," in Path("s.csv").read_text()
     assert "mean of 5" in segtool("evaluate", photos, *model).out
     assert "switches" in segtool("encode", photos / "0.png", *model, "--out", "c.safetensors").out

@@ -12,6 +12,7 @@ from segtool.errors import SegtoolError
         ("crop=3", "SECTION.KEY=VALUE"),
         ("model.pooling=mean", "model.pooling = 'mean': input should be 'max' or 'average'"),
         ("model.outputs=1", "need as many outputs as channels"),
+        ("model.batch_norm=true", "set model.rounds=1"),
         ("model.linear_overlap=9", "at most the grid, 8"),
         ("model.kernel=4", "model.kernel = 4: must be odd"),
         ("train.learning_rate=nan", "finite"),

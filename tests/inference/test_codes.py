@@ -153,3 +153,14 @@ def test_the_wrong_model_or_file_is_refused(tmp_path, source):
     with pytest.raises(SegtoolError, match="skip connections"):
         encode(random_model("denoise"), Job(source, job.source))
     assert not job.output.exists()
+
+
+@pytest.mark.parametrize("preset", ["default", "compact", "bottleneck"])
+def test_reconstruct_reports_the_bits_that_encode_stores(preset, tmp_path):
+    model, frames = random_model(preset), np.stack([photo(place=i) for i in range(5)])
+    source = save_tiff(tmp_path / "a.tif", frames)
+    stored = encode(model, Job(source, tmp_path / "code")).bits_per_pixel
+    reported = reconstruct(Predictor(model), Job(source, tmp_path / "b.tif")).bits_per_pixel
+    # Each plane is compressed by itself there, which costs a few bytes.
+    spare = 0.1 if preset == "compact" else 1e-9
+    assert reported == pytest.approx(stored["latent"] + stored["switches"], rel=spare)

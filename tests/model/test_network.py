@@ -106,7 +106,7 @@ def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
 
 
 @pytest.mark.parametrize(
-    ("preset", "limit"), [("default", 1 / 3), ("segnet-basic", 0.45), ("segnet", 0.85)]
+    ("preset", "limit"), [("default", 0.205), ("segnet-basic", 0.425), ("segnet", 0.445)]
 )
 def test_less_is_kept_for_backward(preset, limit):
     model, kept = build_model(preset), []

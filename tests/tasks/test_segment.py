@@ -220,11 +220,14 @@ def test_fine_tuning_to_other_classes_and_from_other_tasks(segtool, trained, mod
 @pytest.mark.parametrize("preset", ["segnet", "segnet-basic", "default"])
 def test_other_presets_segment_too(segtool, preset):
     pictures, masks = folders(Path(), [0])
-    small = "--set", "train.crop=32", "--set", "train.batch=1", "--steps", 1
+    small = "--set", "train.crop=32", "--set", "train.batch=2", "--steps", 100
     if preset == "segnet":  # Its shape, less its 29 million weights.
         small += "--set", f"model.encoder={[[8, 8]] * 5}", "--set", f"model.decoder={[[8]] * 5}"
+        small += "--set", "train.crop=96", "--set", "train.learning_rate=0.01"
     assert segtool("train", pictures, "--masks", masks, "--config", preset, *small).code == 0
-    assert set(np.unique(library.predict("runs/in", scene(1)[0][..., 0]))) <= set(VALUES)
+    pixels, truth = scene(1)
+    found, lumps = library.predict("runs/in", pixels) == VALUES[1], truth == 1
+    assert (found & lumps).sum() > 0.5 * (found | lumps).sum()
 
 
 def test_a_grey_model_takes_colour_but_not_three_stains(segtool):

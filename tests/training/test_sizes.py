@@ -11,7 +11,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda")
     ("options", "gigabytes", "sizes"),
     [
         ({}, 24, (128, 32)),
-        ({"config": "segnet"}, 2, (128, 8)),
+        ({"config": "segnet"}, 2, (128, 2)),
         ({"config": "denoise", "overrides": ("train.crop=64",)}, 24, (64, 128)),
         ({"overrides": ("train.batch=3",)}, 24, (128, 3)),
     ],
@@ -29,3 +29,11 @@ def test_fine_tuning_on_a_cpu_does_not_inherit_a_gpus_steps():
     request = Request((), None, init=random_model("default", "train.crop=128", "train.batch=32"))
     train = request.new_run(request.new_config(), CPU).config.train
     assert (train.crop, train.batch) == (64, 4)
+
+
+@pytest.mark.parametrize(("given", "sizes"), [((), (128, 2)), (("train.crop=40",), (40, 8))])
+def test_a_deep_network_gets_larger_crops_unless_they_were_set(given, sizes):
+    layers = f"model.encoder={[[8]] * 5}", f"model.decoder={[[8]] * 5}"
+    request = Request((), None, overrides=(*layers, *given))
+    train = request.new_run(request.new_config(), CPU).config.train
+    assert (train.crop, train.batch) == sizes
