@@ -43,7 +43,28 @@ def train(
     device: str | None = None,
     precision: Precision = "auto",
 ) -> Network:
-    """As `segtool train`. Gives the best model, as `load` would, and warns of each skipped file."""
+    """Trains a model, as `segtool train` does. Each file that is skipped gives a warning.
+
+    Args:
+        paths: Pictures or stacks, or folders of them.
+        out: The run folder. By default, runs/<the first path's name>.
+        config: A preset's name, or a TOML file.
+        overrides: Changes to the config, such as {"train.crop": 64}.
+        targets: What each picture should become, matched by name.
+        masks: Each picture's classes, matched by name. The model is then a segmenter.
+        ignore: The masks' value, or colour as "R,G,B", that means unlabelled.
+        names: Of the classes, in order.
+        init: A model to fine-tune, or its path.
+        minutes: The time budget. By default, 5.
+        steps: A budget of steps in its place, for a repeatable run.
+        seed: By default, 0.
+        resume: Whether to carry on from the checkpoint in `out`.
+        device: "cpu", "cuda" or "cuda:N". By default, CUDA when present.
+        precision: On a GPU, "auto" works in 16-bit floats between the layers.
+
+    Returns:
+        The best model, on the CPU and in eval mode.
+    """
     sources = tuple(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
     request = Request(
         sources,
@@ -78,7 +99,16 @@ def predict(
 ) -> np.ndarray:
     """What `segtool reconstruct` or `segment` would write for a file that held `image`.
 
-    `axes` has a letter for each axis: Y, X, C for channels, and any other for planes.
+    Args:
+        model: A model, which runs on its own device, or a model's path.
+        image: A picture or stack of any real type, in its own units. NaN is no-data.
+        axes: A letter for each axis: Y, X, C for channels, and any other for planes.
+        tile: A tile's side in pixels. Smaller saves memory.
+        strength: 0 gives the input, and 1 the model's result.
+        precision: On a GPU, "auto" works in 16-bit floats between the layers.
+
+    Returns:
+        A picture with the same axes or, from a segmenter, a mask.
     """
     network = model if isinstance(model, Network) else load(model)
     reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)

@@ -15,7 +15,7 @@ from segtool.model.network import Network
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, FIXTURES = ROOT / "sample_images", ROOT / "tests" / "fixtures"
-# A SegNet with no linear lane, whatever the preset.
+# A SegNet with no linear branch, whatever the preset.
 PLAIN = "model.linear=0", "model.rounds=1", "model.bias=true", "train.synthetic=0"
 WIDE = *PLAIN, "model.encoder=[[64], [64], [128]]", "model.decoder=[[64], [64], []]"
 SHALLOW = "model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4"

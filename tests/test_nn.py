@@ -46,7 +46,7 @@ def test_options_that_we_lack_are_refused_and_not_ignored(layer):
 
 
 def test_fused_layers_load_stock_weights_and_give_stock_results():
-    def twin(ours):
+    def stock(ours):
         stock = torch.nn.Conv2d(ours.in_channels, ours.out_channels, 3, padding=1)
         ours.load_state_dict(stock.state_dict())
         return stock
@@ -54,8 +54,8 @@ def test_fused_layers_load_stock_weights_and_give_stock_results():
     x, pool = torch.randn(2, 3, 7, 9), torch.nn.MaxPool2d(2, ceil_mode=True, return_indices=True)
     plain, down, up = nn.ConvReLU2d(3, 8), nn.ConvReLUPool2d(8, 8), nn.UnpoolConv2d(8, 4, relu=True)
     grow, norm = nn.UpsampleConv2d(4, 2), nn.BatchNormReLUPool2d(2)
-    y = twin(down)(twin(plain)(x).relu()).relu()
-    y = twin(up)(torch.nn.MaxUnpool2d(2)(*pool(y), (7, 9))).relu()
-    y = twin(grow)(torch.nn.UpsamplingNearest2d(scale_factor=2)(y))
+    y = stock(down)(stock(plain)(x).relu()).relu()
+    y = stock(up)(torch.nn.MaxUnpool2d(2)(*pool(y), (7, 9))).relu()
+    y = stock(grow)(torch.nn.UpsamplingNearest2d(scale_factor=2)(y))
     expected = pool(torch.nn.BatchNorm2d(2)(y).relu())[0]
     torch.testing.assert_close(norm(grow(up(*down(plain(x)))))[0], expected)

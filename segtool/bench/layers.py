@@ -142,9 +142,9 @@ class _Subject:
 def _stock_subject(model: nn.Module, given: Arguments, backward: bool, clock: Clock) -> _Subject:
     """In channels_last, unless its code needs NCHW."""
 
-    def twin() -> Any:
+    def stock_copy() -> Any:
         if isinstance(model, Network):
-            return model.twin()
+            return model.stock()
         return copy_of(getattr(model, "_viewed", model))
 
     def turned(x: Tensor) -> Tensor:
@@ -152,10 +152,10 @@ def _stock_subject(model: nn.Module, given: Arguments, backward: bool, clock: Cl
 
     try:
         return _Subject(
-            twin()._apply(turned), tree_map_only(Tensor, turned, given), backward, clock
+            stock_copy()._apply(turned), tree_map_only(Tensor, turned, given), backward, clock
         )
     except SegtoolError:
-        return _Subject(twin(), given, backward, clock)
+        return _Subject(stock_copy(), given, backward, clock)
 
 
 def _fresh(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A whole model beside the fastest ways to run its stock twin."""
+"""A whole model beside the fastest ways to run its stock model."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -63,15 +63,15 @@ def bench_inference(
     precision: str = "auto",
 ) -> Race:
     model = copy.deepcopy(model).eval()
-    twin: Any = model.twin()
-    for block in twin.blocks():
+    stock: Any = model.stock()
+    for block in stock.blocks():
         block.fold()
-    interleaved = copy.deepcopy(twin).to(memory_format=torch.channels_last)
-    stock = _stock_settings(precision)
+    interleaved = copy.deepcopy(stock).to(memory_format=torch.channels_last)
+    defaults = _stock_settings(precision)
     runs: dict[str, Run] = {
         OURS: partial(Runner(model, precision).unchecked, x),
-        PLANAR: torch.no_grad()(stock(partial(twin, x.contiguous()))),
-        CHANNELS_LAST: torch.no_grad()(stock(partial(interleaved, x))),
+        PLANAR: torch.no_grad()(defaults(partial(stock, x.contiguous()))),
+        CHANNELS_LAST: torch.no_grad()(defaults(partial(interleaved, x))),
     }
     if compiled and x.is_cpu:
         runs[COMPILED] = torch.no_grad()(partial(_compiled(interleaved, freezing=True), x))
@@ -101,18 +101,22 @@ def bench_training(
     """Every contender is in the same loop, with the same data, loss and optimiser."""
     with ExitStack() as stack:
         leader = stack.enter_context(trainer_of(model, picture, overrides, precision))
-        ours, train, stock = leader.model, leader.run.config.train, _stock_settings(precision)
-        planar, interleaved, single = ours.twin(), ours.twin(), torch.float32
+        ours, train, defaults = leader.model, leader.run.config.train, _stock_settings(precision)
+        planar, interleaved, single = ours.stock(), ours.stock(), torch.float32
         variants: dict[str, tuple[Network, Any, torch.dtype, bool]] = {
             OURS: (ours, ours, leader.learner.dtype, True),
             PLANAR: (planar, lambda x, **more: planar(x.contiguous(), **more), single, False),
             CHANNELS_LAST: (interleaved, interleaved, single, False),  # As the crops are.
         }
         if compiled:
-            twin, dtype = ours.twin(), inner_type(ours.device, "auto", training=True)
+            stock, dtype = ours.stock(), inner_type(ours.device, "auto", training=True)
             name = COMPILED if picture.is_cpu else HALF_GRAPH
-            variants[name] = twin, _compiled(twin, freezing=False), dtype, True
-        settings: dict[str, Any] = {OURS: exact_float32(), PLANAR: stock, CHANNELS_LAST: stock}
+            variants[name] = stock, _compiled(stock, freezing=False), dtype, True
+        settings: dict[str, Any] = {
+            OURS: exact_float32(),
+            PLANAR: defaults,
+            CHANNELS_LAST: defaults,
+        }
         steps = {name: stepping(leader, *variant, warn) for name, variant in variants.items()}
         steps |= {name: setting(steps[name]) for name, setting in settings.items()}
         # On a GPU, a step whose phases are timed is not replayed.
@@ -178,10 +182,10 @@ def _replayed(run: Run, device: torch.device) -> Run:
     return replayed
 
 
-def _compiled(twin: Network, freezing: bool) -> Any:
+def _compiled(stock: Network, freezing: bool) -> Any:
     torch.compiler.reset()
     options: Any = {"freezing": freezing}  # Packs the weights and fuses ReLU into them.
-    return torch.compile(twin, dynamic=False, options=options)
+    return torch.compile(stock, dynamic=False, options=options)
 
 
 def _compile_now(runs: dict[str, Run], warn: Warn) -> None:

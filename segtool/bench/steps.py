@@ -18,10 +18,10 @@ from segtool.tasks import task_of
 from segtool.tasks.protocol import Model
 from segtool.training.loop import Trainer
 from segtool.training.optimizer import SETTLED_STEPS
+from segtool.training.process_group import ProcessGroup
 from segtool.training.request import Request
 from segtool.training.step import Learner
 from segtool.training.steps import steps_for
-from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.train import prepare
 
@@ -55,7 +55,7 @@ def trainer_of(
             targets=folder / "guides" if guide == "targets" else None,
             precision=precision,
         )
-        trainer = prepare(request, model.device, Team(), lambda message: None, stack)[0]
+        trainer = prepare(request, model.device, ProcessGroup(), lambda message: None, stack)[0]
         trainer.study()
         rng = np.random.default_rng(0)
         for _ in range(_WARMING_SAMPLES):  # A task may make some things once, on first use.
@@ -71,7 +71,7 @@ def stepping(
     The learning rate is zero, so that the weights stay. Crops are always of the full size, so that
     torch.compile has one shape to tune for. Only one that `replays` is captured on a GPU.
     """
-    learner = Learner(model.train(), leader.task, leader.team, dtype)
+    learner = Learner(model.train(), leader.task, leader.group, dtype)
     learner.forward = forward
     steps, side = steps_for(learner, leader.cache, 0, warn), leader.task.side
     steps.restock()

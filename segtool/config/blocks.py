@@ -29,7 +29,7 @@ class BlockSpec:
     skip: bool = False
     """A pooling block's input is added to the convolution of the block that undoes the pooling."""
     bias: bool = False
-    lane: bool = False
+    shortcut: bool = False
     """Beside the unpool, a 1x1 convolution of its input is enlarged and added."""
     ties: bool = True
     """Whether a switch that is used depends on its result."""
@@ -45,7 +45,7 @@ class BlockSpec:
             {"max": "U", "average": "up"}.get(self.unpool or ""),
             f"conv{self.kernel}",
             "up" * (self.unpool == "bilinear"),
-            "lane" * self.lane,
+            "shortcut" * self.shortcut,
             "BN" * self.norm,
             "ReLU" * self.relu,
             {"max": "P", "average": "avg", None: ""}[self.pool],
@@ -55,7 +55,7 @@ class BlockSpec:
     @property
     def parameters(self) -> int:
         return self.outputs * (
-            self.inputs * (self.kernel**2 + self.lane) + 2 * self.norm + self.bias
+            self.inputs * (self.kernel**2 + self.shortcut) + 2 * self.norm + self.bias
         )
 
 
@@ -67,21 +67,21 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
     if not all(config.encoder + config.decoder[:-1]):
         raise ValueError("only the decoder's last stage may be empty")
     blocks: list[BlockSpec] = []
-    width, lane = config.channels, config.smooth and not config.decoder[-1]
+    width, shortcut = config.channels, config.smooth and not config.decoder[-1]
     for level, stage in enumerate(config.encoder):
         for i, outputs in enumerate(stage):
             last = i == len(stage) - 1
             shape = _name(level, i, stage), level, width, outputs, config.kernel
             pool, norm = config.pooling if last else None, config.batch_norm
             norm &= config.first_norm or bool(blocks)
-            skip = last and config.skips and not (lane and level == 0)
+            skip = last and config.skips and not (shortcut and level == 0)
             blocks.append(BlockSpec("encoder", *shape, norm, True, None, pool, skip))
             width = outputs
     pools = [block for block in blocks if block.pool]
     for level, stage in zip(reversed(range(depth)), config.decoder, strict=True):
         for i, outputs in enumerate(stage if level else [*stage, config.output_channels]):
-            laned, skip = lane and level == 0, i == 0 and pools[level].skip
-            unpool: Any = "bilinear" if config.smooth and not laned else config.pooling
+            bypassed, skip = shortcut and level == 0, i == 0 and pools[level].skip
+            unpool: Any = "bilinear" if config.smooth and not bypassed else config.pooling
             if i == len(stage):
                 shape = "out", level, width, outputs, config.output_kernel
                 layers = False, False
@@ -96,7 +96,7 @@ def plan_blocks(config: "ModelConfig") -> list[BlockSpec]:
                     None if i else unpool,
                     None,
                     skip,
-                    lane=laned,
+                    shortcut=bypassed,
                 )
             )
             _check_fit(pools[level], blocks[-1])

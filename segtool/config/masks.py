@@ -6,7 +6,7 @@ from PIL import ImageColor
 from pydantic import AfterValidator, Field, field_validator
 
 from segtool.config.section import Section
-from segtool.config.signals import DType
+from segtool.config.value_ranges import DType
 
 MOST_CLASSES = 64
 

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from segtool.config.blocks import BlockSpec, plan_blocks
 from segtool.config.masks import MasksConfig
 from segtool.config.section import Section
-from segtool.config.signals import InputSignal, OutputSignal
+from segtool.config.value_ranges import InputRanges, OutputRanges
 from segtool.errors import SegtoolError
 
 MOST_PARAMETERS, MOST_CHANNELS = 250_000_000, 64
@@ -38,7 +38,7 @@ class ModelConfig(Section):
     residual: bool = False
     bias: bool = True
     linear: Annotated[float, Field(ge=0, le=MOST_CHANNELS)] = 0.0
-    """The linear lane's share of the latent, in values per pixel."""
+    """The linear branch's share of the latent, in values per pixel."""
     linear_overlap: Annotated[int, Field(ge=0, le=64)] = 0
     linear_learns: bool = False
     rounds: Annotated[int, Field(ge=1, le=8)] = 1
@@ -73,7 +73,9 @@ class ModelConfig(Section):
         if self.batch_norm and self.rounds > 1:  # Each round meets smaller values than the last.
             raise ValueError("rounds cannot share batch_norm's statistics: set model.rounds=1")
         if self.linear and self.residual:
-            raise ValueError("a residual network has its whole input, and no use for a linear lane")
+            raise ValueError(
+                "a residual network has its whole input, and no use for a linear branch"
+            )
         if self.linear_overlap > self.grid:
             raise ValueError(f"linear_overlap may be at most the grid, {self.grid}")
         return self
@@ -102,11 +104,11 @@ class ModelConfig(Section):
 
     @property
     def latent_channels(self) -> int:
-        """The linear lane's, then each round's."""
+        """The linear branch's, then each round's."""
         return self.linear_channels + self.rounds * self.encoder[-1][-1]
 
     def working_size(self, height: int, width: int) -> tuple[int, int]:
-        """Behind a linear lane, an odd side repeats its last pixel. The switches carry the detail
+        """Behind a linear branch, an odd side repeats its last pixel. The switches carry the detail
         there, and those of half a window would say less."""
         return (height + height % 2, width + width % 2) if self.linear else (height, width)
 
@@ -128,7 +130,7 @@ class ModelConfig(Section):
             if block.unpool == "bilinear":
                 reach = reach // 2 + 1 + block.kernel // 2
                 continue
-            blended = block.lane * (reach // 2 + 1)
+            blended = block.shortcut * (reach // 2 + 1)
             reach = (2 * reach if block.pool else reach) + block.kernel // 2
             reach = max((reach + 1) // 2, blended) if block.unpool else reach
         # Each round's output must be right over whole cells, as the next one's reach starts there.
@@ -208,8 +210,8 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
     masks: MasksConfig = MasksConfig()
-    input: InputSignal = InputSignal()
-    output: OutputSignal = OutputSignal()
+    input: InputRanges = InputRanges()
+    output: OutputRanges = OutputRanges()
 
     def changed(self, section: str, **values: object) -> "Config":
         """It still tells the keys that were given from those that took their default."""

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
-from segtool.config.signals import DType
+from segtool.config.value_ranges import DType
 from segtool.images.levels import Range
 from segtool.images.picture import Picture
 from segtool.images.series import Facts, Series

@@ -26,7 +26,7 @@ BYTE = Range(0, 255)
 
 
 class Levels(NamedTuple):
-    """Hot pixels, hot lines, no-data and flat borders have no say in these."""
+    """Hot pixels, hot lines, no-data and flat borders are ignored."""
 
     low: float
     middle: float

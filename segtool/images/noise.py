@@ -100,7 +100,7 @@ class Noise:
 
 
 def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
-    """Of float32 (H, W, channels). Hidden areas, and those that do not vary, have no say."""
+    """Of float32 (H, W, channels). Hidden areas, and those that do not vary, are ignored."""
     x = as_tensor(values)[0]
     usable = torch.ones(x.shape[1:]) if shown is None else torch.from_numpy(shown.all(2)).float()
     clipped = bool((x < 0).float().mean() < 1e-4), bool((x > 1).float().mean() < 1e-4)

@@ -37,15 +37,16 @@ def cropped(x: Tensor, size: Sequence[int]) -> Tensor:
     return x if x.shape[2:] == size else x[..., : size[0], : size[1]]
 
 
-def _lane(spec: BlockSpec) -> nn.Conv2d | None:
-    return nn.Conv2d(spec.inputs, spec.outputs, 1, bias=False) if spec.lane else None
+def _shortcut(spec: BlockSpec) -> nn.Conv2d | None:
+    """Blocks hold it as `lane`, which is its name in model files."""
+    return nn.Conv2d(spec.inputs, spec.outputs, 1, bias=False) if spec.shortcut else None
 
 
 class FusedBlock(nn.Module):
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.conv, self.lane = _conv(spec), _lane(spec)
+        self.conv, self.lane = _conv(spec), _shortcut(spec)
         self.norm = nn.BatchNorm2d(spec.outputs) if spec.norm else None
 
     def forward(
@@ -62,8 +63,10 @@ class FusedBlock(nn.Module):
 
         size, switches, skip = bridge
         if self.lane:
-            lane = ops.upsample_bilinear2d(ops.conv2d(x, self.lane.weight, dtype=dtype), 2, size)
-            skip = lane if skip is None else lane + skip
+            shortcut = ops.upsample_bilinear2d(
+                ops.conv2d(x, self.lane.weight, dtype=dtype), 2, size
+            )
+            skip = shortcut if skip is None else shortcut + skip
         if spec.unpool == "max":
             terms = weight, bias, relu, skip, rectified
             x = ops.unpool_conv2d(x, switches, *terms, norm=norm, dtype=dtype)
@@ -110,7 +113,7 @@ class StockBlock(nn.Module):
         if spec.unpool in ("max", "average"):
             grow = nn.MaxUnpool2d(2), nn.UpsamplingNearest2d(scale_factor=2)
             self.unpool = grow[spec.unpool == "average"]
-        self.conv, self.lane = _conv(spec), _lane(spec)
+        self.conv, self.lane = _conv(spec), _shortcut(spec)
         self.norm = nn.BatchNorm2d(spec.outputs) if spec.norm else None
         self.relu = nn.ReLU(inplace=True) if spec.relu else None
         if spec.pool == "max":
@@ -123,8 +126,8 @@ class StockBlock(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         skip = bridge.skip if bridge else None
         if bridge and self.lane:
-            lane = enlarged(self.lane(x), 2, bridge.size)
-            skip = lane if skip is None else lane + skip
+            shortcut = enlarged(self.lane(x), 2, bridge.size)
+            skip = shortcut if skip is None else shortcut + skip
         if bridge is None:
             x = self.conv(x)
         elif self.spec.unpool == "bilinear":

@@ -1,4 +1,4 @@
-"""The linear lane: each grid cell as a few coefficients, and back. Both backends share it."""
+"""The linear branch: each grid cell as a few coefficients, and back. Both backends share it."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -34,8 +34,8 @@ class Code(NamedTuple):
 class Network(nn.Module):
     """(N, C, H, W) in about 0..1 to the same size and layout.
 
-    The output is the sum of the linear lane's, if there is one, and of each round of the pooled
-    lane, which is given what the sum so far lacks.
+    The output is the sum of the linear branch's, if there is one, and of each round of the pooled
+    branch, which is given what the sum so far lacks.
 
     It reads only `config.model`. The rest is there to be saved with the weights.
     """
@@ -71,7 +71,7 @@ class Network(nn.Module):
             self._links = [block.link() for block in blocks]
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
-        """Fewer `rounds` are faster and coarser. None at all leaves the linear lane alone.
+        """Fewer `rounds` are faster and coarser. None at all leaves the linear branch alone.
 
         `shrink` replaces the model's, for an input that has been shrunk already.
         """
@@ -81,7 +81,7 @@ class Network(nn.Module):
         )
         *_, out = self._code(small := shrunk(x, shrink, self._pool), rounds, finish=True)
         if out is None:
-            raise ValueError("with no linear lane, the model needs at least one round")
+            raise ValueError("with no linear branch, the model needs at least one round")
         out = cropped(out, small.shape[2:]) + MID_GREY
         out = out if shrink == 1 else self._enlarge(out, shrink, x.shape[2:])
         return out.contiguous(memory_format=layout(is_channels_last(x)))
@@ -177,11 +177,11 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def twin(self) -> "Network":
+    def stock(self) -> "Network":
         """A copy on stock layers."""
-        twin = Network(self.config, "torch")
-        twin.load_state_dict(self.state_dict())
-        return twin.to(self.device).train(self.training)
+        stock = Network(self.config, "torch")
+        stock.load_state_dict(self.state_dict())
+        return stock.to(self.device).train(self.training)
 
     @torch.no_grad()
     def adopt(self, other: "Network") -> None:

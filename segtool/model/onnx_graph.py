@@ -21,8 +21,8 @@ _FEW_OUTPUTS = 16
 
 def to_onnx(model: Network) -> bytes:
     """Input "image" and output "output", both float32 (batch, channels, height, width) in 0..1."""
-    graph, shape, twin = _Graph(), model.shape, model.twin().cpu().eval()
-    for block in twin.blocks():
+    graph, shape, stock = _Graph(), model.shape, model.stock().cpu().eval()
+    for block in stock.blocks():
         block.fold()
     grey, x, out = graph.constant(np.float32(MID_GREY)), "image", None
     if (by := shape.shrink) > 1:
@@ -32,16 +32,16 @@ def to_onnx(model: Network) -> bytes:
         x = graph.add("Clip", x, graph.constant(np.float32(0)), graph.constant(np.float32(1)))
     if shape.means:
         x = graph.add(
-            "Add", graph.add("Mul", x, graph.constant(twin.gains)), graph.constant(twin.offsets)
+            "Add", graph.add("Mul", x, graph.constant(stock.gains)), graph.constant(stock.offsets)
         )
     else:
         x = graph.add("Sub", x, grey)
     if shape.linear:
         x = _whole_cells(graph, x, 2)
-        out = _linear_lane(graph, twin, _whole_cells(graph, x, shape.grid))
+        out = _linear_branch(graph, stock, _whole_cells(graph, x, shape.grid))
         out = _cropped(graph, out, graph.add("Shape", x))
     for _ in range(shape.rounds):
-        part = _pooled_lane(graph, twin, graph.add("Sub", x, out) if out else x)
+        part = _pooled_branch(graph, stock, graph.add("Sub", x, out) if out else x)
         out = out or (x if shape.residual else None)
         out = graph.add("Add", out, part) if out else part
     assert out is not None
@@ -59,29 +59,31 @@ def to_onnx(model: Network) -> bytes:
     versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": _IR_VERSION}
     exported = helper.make_model(body, producer_name="segtool", **versions)
     sections = "input", "masks" if model.config.masks.classes else "output"
-    signals = {name: getattr(model.config, name).model_dump_json() for name in sections}
-    helper.set_model_props(exported, signals)
+    described = {name: getattr(model.config, name).model_dump_json() for name in sections}
+    helper.set_model_props(exported, described)
     return bytes(exported.SerializeToString())
 
 
-def _linear_lane(graph: "_Graph", twin: Any, x: str) -> str:
-    grid, overlap = twin.shape.grid, twin.shape.linear_overlap
-    analysis, synthesis = (graph.constant(half.weight.data) for half in twin.linear.values())
+def _linear_branch(graph: "_Graph", stock: Any, x: str) -> str:
+    grid, overlap = stock.shape.grid, stock.shape.linear_overlap
+    analysis, synthesis = (graph.constant(half.weight.data) for half in stock.linear.values())
 
     def extended(x: str, by: int) -> str:
         return (
             graph.add("Pad", x, graph.constant([0, 0, by, by] * 2), mode="edge") if overlap else x
         )
 
-    z = _rounded(graph, twin, graph.add("Conv", extended(x, overlap), analysis, strides=[grid] * 2))
+    z = _rounded(
+        graph, stock, graph.add("Conv", extended(x, overlap), analysis, strides=[grid] * 2)
+    )
     margins = [grid + overlap if overlap else 0] * 4
     return graph.add("ConvTranspose", extended(z, 1), synthesis, strides=[grid] * 2, pads=margins)
 
 
-def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
+def _pooled_branch(graph: "_Graph", stock: Any, x: str) -> str:
     bridges: dict[int, tuple[str, list[str], str]] = {}
-    unpooled = {spec.level for spec in twin.shape.blocks if spec.unpool == "max"}
-    for block in twin.blocks():
+    unpooled = {spec.level for spec in stock.shape.blocks if spec.unpool == "max"}
+    for block in stock.blocks():
         spec, source = block.spec, x
         if spec.unpool:
             shape, switches, skip = bridges[spec.level]
@@ -98,10 +100,10 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
             x = _enlarged(graph, x, 2, "linear")
         if spec.unpool in ("average", "bilinear"):
             x = _cropped(graph, x, shape)
-        if spec.lane:
+        if spec.shortcut:
             skip = graph.add("Conv", source, graph.constant(block.lane.weight.data))
             skip = _cropped(graph, _enlarged(graph, skip, 2, "linear"), shape)
-        if spec.unpool and (spec.skip or spec.lane):
+        if spec.unpool and (spec.skip or spec.shortcut):
             x = graph.add("Add", x, skip)
         if (norm := block.norm) is not None:
             terms = norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var
@@ -113,8 +115,8 @@ def _pooled_lane(graph: "_Graph", twin: Any, x: str) -> str:
             x = _pooled(graph, "MaxPool" if spec.pool == "max" else "AveragePool", big, 2)
             switches = _switches(graph, big, x) if spec.level in unpooled else []
             bridges[spec.level] = shape, switches, source
-        if spec.pool and len(bridges) == len(twin.shape.encoder):
-            x = _rounded(graph, twin, x)
+        if spec.pool and len(bridges) == len(stock.shape.encoder):
+            x = _rounded(graph, stock, x)
     return x
 
 
@@ -138,10 +140,10 @@ def _cropped(graph: "_Graph", x: str, shape: str, margin: int = 0) -> str:
     return graph.add("Slice", x, corner, end, axes)
 
 
-def _rounded(graph: "_Graph", twin: Any, x: str) -> str:
-    if twin.shape.latent_step is None:
+def _rounded(graph: "_Graph", stock: Any, x: str) -> str:
+    if stock.shape.latent_step is None:
         return x
-    step = graph.constant(np.float32(twin.shape.latent_step))
+    step = graph.constant(np.float32(stock.shape.latent_step))
     return graph.add("Mul", graph.add("Round", graph.add("Div", x, step)), step)
 
 

@@ -16,7 +16,7 @@ LARGEST_WINDOW = 1 << 24
 
 
 class Geometry(NamedTuple):
-    """How a big (N, C, height, width) tensor and its small, pooled twin line up."""
+    """How a big (N, C, height, width) tensor and its small, pooled version line up."""
 
     channels_last: int
     height: int

@@ -12,7 +12,7 @@ from segtool.images.conversion import Channels, Conversion, Pass
 from segtool.images.levels import Range
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
-from segtool.tasks import signals
+from segtool.tasks import value_ranges
 from segtool.tasks.picture_task import PictureTask, shown
 from segtool.tasks.protocol import Guide
 
@@ -24,7 +24,7 @@ class Pairs(PictureTask):
 
     def fitted(self, dataset: Dataset) -> Config:
         config = self.with_input_ranges(self.unbound(), dataset)
-        inputs, outputs = map(signals.usual_channels, (dataset.inputs, dataset.targets))
+        inputs, outputs = map(value_ranges.usual_channels, (dataset.inputs, dataset.targets))
         chosen = config.model.channels if config.gives("model", "channels") else inputs
         if inputs == outputs and (chosen == 1 or inputs > MOST_CHANNELS):
             chosen = outputs = 1  # Channel by channel.
@@ -36,7 +36,9 @@ class Pairs(PictureTask):
             chosen = inputs
         if chosen != outputs:  # Neither can work without comparing the output with the input.
             config = config.changed("model", linear=0.0, rounds=1, residual=False)
-        ranges = signals.fit_ranges(dataset, True, config.output.ranges, config.train.target_bits)
+        ranges = value_ranges.fit_ranges(
+            dataset, True, config.output.ranges, config.train.target_bits
+        )
         dtypes = Counter(kind.dtype for kind in dataset.targets.elements() if kind.dtype in ranges)
         config = config.changed("model", channels=chosen, outputs=outputs).changed(
             "output",
@@ -49,12 +51,12 @@ class Pairs(PictureTask):
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         output = self.config.output
         dtype = output.dtype or series.dtype
-        return self._conversion(file, series, signals.stored_range(output.ranges, dtype))
+        return self._conversion(file, series, value_ranges.stored_range(output.ranges, dtype))
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
         assert target is not None
         wanted = target.series_of(plane)
-        scale = signals.stored_range(self.config.output.ranges, wanted.dtype)
+        scale = value_ranges.stored_range(self.config.output.ranges, wanted.dtype)
         conversion = self._conversion(file, file.series_of(plane), scale or target.range(wanted))
         if wanted.channels not in (1, conversion.channels):
             raise SegtoolError(
@@ -86,7 +88,7 @@ class Pairs(PictureTask):
             dtype=output.dtype or series.dtype,
             colour=colour,
             foreign=True,
-            headroom=0 if shape.clamp_input else signals.HEADROOM,
+            headroom=0 if shape.clamp_input else value_ranges.HEADROOM,
             gain=output.gain,
         )
 

@@ -22,7 +22,7 @@ from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
-from segtool.tasks import signals
+from segtool.tasks import value_ranges
 from segtool.tasks.picture_sampler import PictureSampler
 from segtool.tasks.protocol import Command, Guide, Loss, Metric, Model, Sampler
 
@@ -60,7 +60,7 @@ class PictureTask:
         return self.with_input_ranges(config.changed("model", outputs=None), dataset)
 
     def unbound(self) -> Config:
-        """A fixed linear lane can only copy its input, so for any other task it must learn. A
+        """A fixed linear branch can only copy its input, so for any other task it must learn. A
         segmenter that is fine-tuned to give pictures works on them as they are."""
         config = self.config.changed("model", shrink=1, means=[], spreads=[])
         if self.faithful or not config.model.linear:
@@ -69,7 +69,7 @@ class PictureTask:
 
     def with_input_ranges(self, config: Config, dataset: Dataset) -> Config:
         given, bits = config.input.ranges, config.train.input_bits
-        return config.changed("input", ranges=signals.fit_ranges(dataset, False, given, bits))
+        return config.changed("input", ranges=value_ranges.fit_ranges(dataset, False, given, bits))
 
     def remarks(self) -> list[str]:
         return []
@@ -77,16 +77,16 @@ class PictureTask:
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         passes = tuple(Pass(source, source) for source in self.sources(file, series))
         # A network that clamps its input would clip whatever headroom it was given.
-        headroom = 0 if self.config.model.clamp_input else signals.HEADROOM
+        headroom = 0 if self.config.model.clamp_input else value_ranges.HEADROOM
         return Conversion(
             passes=passes, dtype=series.dtype, colour=series.colour, headroom=headroom
         )
 
     def sources(self, file: ImageFile, series: Series) -> list[Channels]:
         levels, sources = file.levels(series), []
-        for start, stop in signals.groups(series.channels, self.config.model.channels):
+        for start, stop in value_ranges.groups(series.channels, self.config.model.channels):
             joint = overall(levels[start:stop])
-            scale = signals.input_range(self.config, series.dtype, joint, self.dimmest)
+            scale = value_ranges.input_range(self.config, series.dtype, joint, self.dimmest)
             sources.append(Channels(start, stop, scale))
         return sources
 

@@ -61,12 +61,12 @@ class Reconstruct(PictureTask):
         return log_per_crop((model(batch.input) - batch.target).square(), batch.weight, _ROUNDING)
 
     def fault(self, network: Network, batches: list[Batch], settled: bool) -> str | None:
-        """The linear lane alone gives a fair picture, which would hide a dead pooled lane."""
+        """The linear branch alone gives a fair picture, which would hide a dead pooled branch."""
         shape = self.config.model
         if settled and shape.linear and shape.pooling == "max":
             alone = self.validate(lambda x: network(x, rounds=0), batches[:3])
             if alone < psnr(10 * _ROUNDING) and self.validate(network, batches[:3]) < alone + 0.01:
-                return "collapsed: its pooled lane adds nothing to its linear one"
+                return "collapsed: its pooled branch adds nothing to its linear one"
         return super().fault(network, batches, settled)
 
 

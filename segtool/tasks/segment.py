@@ -23,7 +23,7 @@ from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
-from segtool.tasks import labelled_crops, signals
+from segtool.tasks import labelled_crops, value_ranges
 from segtool.tasks.classes import Census, find_classes, labels_of, take_census
 from segtool.tasks.labelled_sampler import LabelledSampler
 from segtool.tasks.mask_geometry import fitted_to_shapes, grain
@@ -111,13 +111,13 @@ class Segment:
                 f"{file.path} has {series.channels} channels, and this model takes {channels}"
             )
         levels = overall(file.levels(series))
-        scale = signals.input_range(self.config, series.dtype, levels, _DIMMEST)
+        scale = value_ranges.input_range(self.config, series.dtype, levels, _DIMMEST)
         source = Channels(0, series.channels, scale)
         return Conversion(
             passes=(Pass(source, source),),
             dtype=series.dtype,
             colour=series.colour,
-            headroom=signals.HEADROOM,
+            headroom=value_ranges.HEADROOM,
         )
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
@@ -185,7 +185,7 @@ class Segment:
 
     def _with_ends(self, dataset: Dataset) -> Config:
         """A network from the pictures' channels to the classes."""
-        config, channels = self.config, signals.usual_channels(dataset.inputs)
+        config, channels = self.config, value_ranges.usual_channels(dataset.inputs)
         if channels > MOST_CHANNELS:
             raise SegtoolError(f"pictures of {channels} channels: the limit is {MOST_CHANNELS}")
         if config.gives("model", "channels") and {channels, config.model.channels} <= {1, 3}:
@@ -193,7 +193,9 @@ class Segment:
         if channels != config.model.channels and config.model.means:
             config = config.changed("model", means=[], spreads=[])
         plain = {"linear": 0.0, "rounds": 1, "residual": False, "latent_step": None}
-        ranges = signals.fit_ranges(dataset, False, config.input.ranges, config.train.input_bits)
+        ranges = value_ranges.fit_ranges(
+            dataset, False, config.input.ranges, config.train.input_bits
+        )
         config = config.changed("model", channels=channels, outputs=self._count, **plain)
         return config.changed("input", ranges=ranges)
 

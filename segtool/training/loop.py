@@ -22,9 +22,9 @@ from segtool.storage.model_file import MODEL_FILE, load, save
 from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
 from segtool.tasks import task_of
 from segtool.tasks.protocol import Metric
+from segtool.training.process_group import ProcessGroup
 from segtool.training.step import Learner
 from segtool.training.steps import Steps, steps_for
-from segtool.training.team import Team
 from segtool.training.timings import StepTimer
 from segtool.training.validation import evaluating, settle_batch_norm
 
@@ -62,16 +62,16 @@ class Trainer:
         model: Network,
         cache: Cache,
         held_out: list[batches.Batch],
-        team: Team,
+        group: ProcessGroup,
         precision: str = "auto",
     ) -> None:
         self.run, self.folder, self.model = run, folder, model
-        self.cache, self.team, self.task = cache, team, task_of(run.config)
+        self.cache, self.group, self.task = cache, group, task_of(run.config)
         self.held_out = [batch.to(model.device) for batch in held_out]
         self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
         self._precision, self.metric = precision, self.task.metric
         dtype = inner_type(model.device, precision, training=True)
-        self.learner = Learner(model, self.task, team, dtype)
+        self.learner = Learner(model, self.task, group, dtype)
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
@@ -87,7 +87,7 @@ class Trainer:
         for name, tensor in live.items():
             tensor.copy_(saved[name])
         run, path = self.run, self.folder / MODEL_FILE
-        if not (self.team.leads and path.exists()):
+        if not (self.group.leads and path.exists()):
             run.best = None
         elif other_pictures and run.best:  # The score to beat must come from the same pictures.
             with evaluating(load(path).to(self.model.device)) as best:
@@ -113,7 +113,7 @@ class Trainer:
         stopping: Callable[[], bool],
         timer: StepTimer,
     ) -> None:
-        run, team = self.run, self.team
+        run, group = self.run, self.group
         self.model.train(run.progress < self.task.steady_from)
         first_step, first_second = run.step, run.seconds
         origin = working_seconds() - run.seconds
@@ -124,8 +124,8 @@ class Trainer:
                 steps.take(run.step + 1, run.config.train.learning_rate * _rate(run), timer)
             run.step, run.cache = run.step + 1, self.cache.state
 
-            now = working_seconds() - origin if team.leads else 0
-            run.seconds, stopped = team.largest(now, stopping())
+            now = working_seconds() - origin if group.leads else 0
+            run.seconds, stopped = group.largest(now, stopping())
             stop = bool(stopped)
             if before < self.task.steady_from <= run.progress:
                 self._settle()
@@ -139,7 +139,7 @@ class Trainer:
                     self.study()
                     steps.restock()
             if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
-                with team.together():
+                with group.together():
                     self._save(scoring)
                 timer.collect()
                 saved = run.seconds
@@ -149,7 +149,7 @@ class Trainer:
                 reported = run.seconds
 
     def checkpoint(self) -> None:
-        if self.team.leads:
+        if self.group.leads:
             write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
 
     @torch.no_grad()
@@ -186,14 +186,14 @@ class Trainer:
         cost += run.config.model.batch_norm * _SETTLING_BATCHES * crops
         last = run.validated[-1].step if run.validated else 0
         due = run.progress >= 1 or (run.step - last) * crops >= _PIXELS_PER_VALIDATED * cost
-        return bool(self.team.largest(due and self.team.leads)[0])
+        return bool(self.group.largest(due and self.group.leads)[0])
 
     def _save(self, scoring: bool) -> None:
         """Waits for the GPU."""
         run = self.run
         if not all(tensor.isfinite().all() for tensor in self.tensors().values()):
             self._fail(_NOT_FINITE)
-        if not self.team.leads:
+        if not self.group.leads:
             return
         if scoring or run.best is None:
             self._settle()
@@ -241,7 +241,7 @@ class Trainer:
         left = (run.steps - run.step) / steps_per_second if run.steps else 0.0
         left = max(left, 60 * (run.minutes or 0) - run.seconds)
         score = run.validated[-1].validation if run.validated else None
-        rate = steps_per_second * run.config.train.batch * self.team.size
+        rate = steps_per_second * run.config.train.batch * self.group.size
         return Progress(
             run.step,
             min(run.progress, 1),

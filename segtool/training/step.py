@@ -10,14 +10,14 @@ from segtool.ops.derived import fixed_weights
 from segtool.precision import computing_in
 from segtool.tasks.protocol import Model, Task
 from segtool.training.optimizer import Optimizer
-from segtool.training.team import Team
+from segtool.training.process_group import ProcessGroup
 from segtool.training.timings import StepTimer
 
 
 class Learner:
-    def __init__(self, model: Network, task: Task, team: Team, dtype: torch.dtype) -> None:
+    def __init__(self, model: Network, task: Task, group: ProcessGroup, dtype: torch.dtype) -> None:
         """`dtype` is that of the network's inside."""
-        self.model, self.task, self.team, self.dtype = model, task, team, dtype
+        self.model, self.task, self.group, self.dtype = model, task, group, dtype
         train = task.config.train
         self.optimizer = Optimizer(
             model.parameters(), train.optimizer == "soap", train.weight_decay
@@ -44,7 +44,7 @@ class Learner:
         with fixed_weights({}):
             with timer.phase("forward"), computing_in(self.model.device, self.dtype):
                 total, terms, objective, tally = self.task.loss(self.forward, batch)
-                joint_total, joint_count = self.team.mean(torch.stack([total.detach(), terms]))
+                joint_total, joint_count = self.group.mean(torch.stack([total.detach(), terms]))
                 self.recent_loss.lerp_(joint_total / joint_count.clamp(min=1), shares[0])
                 if tally is not None:
                     self.recent_tally.lerp_(tally, shares[1])
@@ -53,7 +53,7 @@ class Learner:
                     total.backward(1 / (joint_total + 1e-8 * joint_count + 1e-20))
                 else:
                     objective.backward()
-                self.team.average_gradients(self.optimizer.parameters)
+                self.group.average_gradients(self.optimizer.parameters)
 
 
 def recency(number: int) -> tuple[float, float]:

@@ -42,7 +42,7 @@ def steps_for(learner: Learner, cache: Cache, seed: int, alert: Callable[[str], 
 class HostSteps:
     def __init__(self, learner: Learner, cache: Cache, seed: int) -> None:
         self._learner, self._cache, self._seed = learner, cache, seed
-        self._places = learner.team.places(learner.task.config.train.batch)
+        self._places = learner.group.places(learner.task.config.train.batch)
 
     def restock(self) -> None:
         """Its crops come straight from the task."""
@@ -129,7 +129,7 @@ class DeviceSteps:
     def _capture(self, key: Any, work: Callable[[], None], reseed: Callable[[], object]) -> None:
         """Takes the step eagerly, and then again from the same state as a graph's first replay."""
         assert self._graphs is not None
-        live, team = self._learner.tensors(), self._learner.team
+        live, group = self._learner.tensors(), self._learner.group
         before = _copies(live)
         with self._graphs.rehearsal():
             work()
@@ -138,13 +138,13 @@ class DeviceSteps:
             replay = self._graphs.capture(work)[0]
         except RuntimeError as error:
             fault = first_line(error)
-        if not team.largest(fault is not None)[0]:
+        if not group.largest(fault is not None)[0]:
             _restore(live, before)
             reseed()
             replay()
             fault = None if _agree(live, eager, before) else "its replay gave another result"
         _restore(live, eager)
-        if not team.largest(fault is not None)[0]:
+        if not group.largest(fault is not None)[0]:
             self._replays[key] = replay
             return
         self._learner.model.zero_grad()
@@ -155,7 +155,7 @@ class DeviceSteps:
         )
 
     def _random(self, number: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, number, self._learner.team.rank])
+        return np.random.default_rng([self._seed, number, self._learner.group.rank])
 
 
 class _Inputs:

@@ -27,8 +27,8 @@ from segtool.tasks import task_of
 from segtool.tasks.protocol import Metric
 from segtool.training.loop import Progress, Trainer
 from segtool.training.plots import write_curve, write_preview
+from segtool.training.process_group import ProcessGroup, join_group
 from segtool.training.request import Request
-from segtool.training.team import Team, join_team
 from segtool.training.timings import StepTimer, StepTimes
 
 
@@ -62,21 +62,21 @@ def train(
     request.check()
     inner_type(device, request.precision, training=True)
     with ExitStack() as stack:
-        team = stack.enter_context(join_team(device))
-        if not team.leads:
+        group = stack.enter_context(join_group(device))
+        if not group.leads:
             report, warn, tell = (
                 (lambda progress: None),
                 (lambda message: None),
                 (lambda remark: None),
             )
-        trainer, dataset, held_out = prepare(request, device, team, warn, stack)
+        trainer, dataset, held_out = prepare(request, device, group, warn, stack)
         for remark in trainer.task.remarks():
             tell(remark)
         trainer.metric = trainer.metric._replace(ranks=dataset.holds_out)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
-            trainer.fit(report, interrupted.is_set, timer, alert if team.leads else tell)
-        if not team.leads:
+            trainer.fit(report, interrupted.is_set, timer, alert if group.leads else tell)
+        if not group.leads:
             return None
         run, task = trainer.run, trainer.task
         write_curve(request.out / CURVE_FILE, run, trainer.metric)
@@ -91,7 +91,7 @@ def train(
             finished=run.progress >= 1,
             steps=run.step,
             seconds=run.seconds,
-            images_per_second=run.step * run.config.train.batch * team.size / run.seconds,
+            images_per_second=run.step * run.config.train.batch * group.size / run.seconds,
             validation=run.best.validation if run.best else None,
             training_images=len(dataset.sources),
             held_out=[source.path for source in held_out],
@@ -100,16 +100,16 @@ def train(
 
 
 def prepare(
-    request: Request, device: torch.device, team: Team, warn: Warn, stack: ExitStack
+    request: Request, device: torch.device, group: ProcessGroup, warn: Warn, stack: ExitStack
 ) -> tuple[Trainer, Dataset, dict[Source, Batch]]:
     header, tensors = b"", {}
-    with team.together():
-        if team.leads and (saved := stack.enter_context(claim(request.out, request.resume))):
+    with group.together():
+        if group.leads and (saved := stack.enter_context(claim(request.out, request.resume))):
             header, tensors = saved.run.model_dump_json().encode(), saved.tensors
-    if (header := team.share(header)) and team.size > 1:
-        tensors = from_bytes(team.share(to_bytes(tensors)))
+    if (header := group.share(header)) and group.size > 1:
+        tensors = from_bytes(group.share(to_bytes(tensors)))
 
-    with team.together():
+    with group.together():
         stored = request.resumed_run(Run.model_validate_json(header)) if header else None
         task = task_of(stored.config if stored else request.new_config())
         targets, seed = (stored.targets, stored.seed) if stored else (request.guides, request.seed)
@@ -134,9 +134,9 @@ def prepare(
         source: stack_samples([task.sample(example, np.random.default_rng(number))])
         for number, (source, example) in enumerate(held)
     }
-    given = model.to(device), cache, [*held_out.values()], team
+    given = model.to(device), cache, [*held_out.values()], group
     trainer = Trainer(run, request.out, *given, request.precision)
-    with team.together():
+    with group.together():
         if header:
             trainer.restore(tensors, dataset.fingerprint != run.pictures)
         run.pictures = dataset.fingerprint

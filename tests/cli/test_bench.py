@@ -127,7 +127,7 @@ def test_the_usual_shapes_of_ops_fit_a_small_card(monkeypatch):
     assert [shape[0] for shape in ops.usual_shapes(torch.device("cuda"))] == [11, 12, 12]
 
 
-def test_model_beside_its_twins(segtool):
+def test_model_beside_its_stock_models(segtool):
     options = (
         *QUICK,
         "--no-compile",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from segtool.config.signals import DType
+from segtool.config.value_ranges import DType
 from segtool.images.conversion import Channels, Conversion, Pass
 from segtool.images.levels import Range
 from segtool.images.tensors import entered, left, received, sent

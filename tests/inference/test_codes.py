@@ -113,7 +113,7 @@ def test_the_code_is_in_the_documented_order_and_its_size_is_true(tmp_path):
     model, pixels = random_model("default", *TINY), photo(16, 24)
     write_picture(tmp_path / "a.png", Picture(pixels))
     rates = encode(model, Job(tmp_path / "a.png", tmp_path / "code")).bits_per_pixel
-    stored, code = load_file(tmp_path / "code"), model.twin().encode(as_tensor(pixels))
+    stored, code = load_file(tmp_path / "code"), model.stock().encode(as_tensor(pixels))
     torch.testing.assert_close(torch.from_numpy(stored["latent"]), code.latent)
     for c, y, x in np.ndindex(8, 8, 12):
         switch = stored["switches.1"][0, y, x, c // 4] >> 2 * (c % 4) & 3

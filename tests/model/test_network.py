@@ -53,13 +53,13 @@ def test_any_size_comes_back_in_its_own_layout(preset):
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
 @pytest.mark.parametrize("training", [False, True])
-def test_outputs_and_gradients_match_the_stock_twin(instruction_set, variant, training):
+def test_outputs_and_gradients_match_the_stock_model(instruction_set, variant, training):
     model = random_model(*variant).train(training)
-    twin = model.twin().double()
+    stock = model.stock().double()
     x = torch.rand(2, model.config.model.channels, 19, 25, requires_grad=True)
     seed = torch.randn_like(x)
     results = []
-    for network, given in (model, x), (twin, x.double()):
+    for network, given in (model, x), (stock, x.double()):
         out = network(given)
         grads = torch.autograd.grad(out, [x, *network.parameters()], seed.to(out))
         results.append([out, *grads, *network.buffers()])
@@ -94,15 +94,15 @@ def test_a_round_as_one_node_gives_the_same_gradients(fused_backend, variant):
     torch.testing.assert_close(chained, by_layers, rtol=1e-4, atol=1e-4)
 
 
-def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
-    twin, x = random_model(*SMALL_SEGNET).twin(), torch.rand(1, 3, 9, 9)
-    leaves = [module for module in twin.modules() if not list(module.children())]
+def test_the_stock_model_has_only_stock_layers_and_folds_to_the_same_result():
+    stock, x = random_model(*SMALL_SEGNET).stock(), torch.rand(1, 3, 9, 9)
+    leaves = [module for module in stock.modules() if not list(module.children())]
     assert all(type(module).__module__.startswith("torch.nn") for module in leaves)
-    expected = twin(x)
-    for block in twin.blocks():
+    expected = stock(x)
+    for block in stock.blocks():
         block.fold()
-    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in twin.modules())
-    torch.testing.assert_close(twin(x), expected)
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in stock.modules())
+    torch.testing.assert_close(stock(x), expected)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_the_twin_has_only_stock_layers_and_folds_to_the_same_result():
 )
 def test_less_is_kept_for_backward(preset, limit):
     model, kept = build_model(preset), []
-    for network in model, model.twin():
+    for network in model, model.stock():
         sizes = []
         with saved_for_backward(network, sizes.append):
             network(torch.rand(2, 3, 64, 64))
@@ -173,7 +173,7 @@ def test_a_flat_colour_comes_back_exactly_at_any_size_whatever_the_weights(chann
     torch.testing.assert_close(model(x), x, rtol=0, atol=1e-4)
 
 
-def test_a_full_linear_lane_loses_nothing_and_overlap_starts_as_none():
+def test_a_full_linear_branch_loses_nothing_and_overlap_starts_as_none():
     x = torch.rand(1, 3, 16, 24)
     torch.testing.assert_close(
         build_model(load_config("default", ["model.linear=3"]))(x, rounds=0), x

@@ -60,7 +60,7 @@ def test_both_runtimes_match_at_odd_and_tiny_sizes(variant):
 
 @pytest.mark.parametrize("preset", ["default", "denoise"])
 def test_both_runtimes_break_the_ties_of_flat_areas_and_stripes_as_the_model_does(preset):
-    """Behind a linear lane, it is that lane's rounding that would break them."""
+    """Behind a linear branch, it is that branch's rounding that would break them."""
     from segtool.bench.runtimes import runtimes
 
     model, x = random_model(preset, "model.linear=0"), torch.full((1, 3, 97, 99), 0.8)

@@ -56,4 +56,4 @@ def test_linear_layers_at_the_end_are_run_as_one(overrides, merges):
     model.decoder["out"].register_forward_hook(lambda *_: calls.append(1))
     found = Runner(model)(x)
     assert (not calls) == merges
-    torch.testing.assert_close(found, model.twin()(x), rtol=0, atol=2e-4)
+    torch.testing.assert_close(found, model.stock()(x), rtol=0, atol=2e-4)

@@ -29,7 +29,7 @@ def stock_unpool_conv(x, w):
     return (conv(F.max_unpool2d(*pool(x), 2, output_size=x.shape[2:]), w) + x).relu()
 
 
-# Ours and the stock twin, as functions of an input and a filter.
+# Ours and the stock model, as functions of an input and a filter.
 PAIRS = {
     "conv": (
         lambda x, w: ops.conv2d(x, w, w[:, 0, 0, 0], True),

@@ -66,7 +66,7 @@ def results(model, x, dtype):
 @pytest.mark.parametrize("preset", ["default", "denoise", "segment", "segnet-basic"])
 def test_in_float32_the_result_and_each_gradient_are_the_stock_models(device, preset):
     model, x = model_on(device, preset).train(), torch.rand(2, 3, 37, 43, device=device)
-    theirs, ours = (results(each, x, torch.float32) for each in (model.twin(), model))
+    theirs, ours = (results(each, x, torch.float32) for each in (model.stock(), model))
     for name, right in theirs.items():  # A near tie may move a switch.
         assert (ours[name] - right).norm() < 0.01 * right.norm(), name
 
@@ -82,7 +82,7 @@ def test_in_16_bits_they_are_too(device, preset, chained, dtype):
     if chained:
         model.chain()
     with nullcontext() if dtype in HALVES else running_on("emulated"):
-        theirs, ours = results(model.twin(), x, torch.float32), results(model, x, dtype)
+        theirs, ours = results(model.stock(), x, torch.float32), results(model, x, dtype)
     for name, right in theirs.items():
         assert right.any() and (ours[name] - right).norm() <= 0.004 * right.norm(), name
 
@@ -93,7 +93,7 @@ def test_auto_is_within_float16s_rounding_of_float32(device, preset):
     auto, exact = (Runner(model, precision)(x) for precision in ("auto", "float32"))
     assert auto.dtype == torch.float32 and 0 < (auto - exact).abs().median() < 0.004 * exact.std()
     with torch.no_grad():
-        assert (exact - model.twin()(x)).abs().median() < 1e-5 * exact.std()
+        assert (exact - model.stock()(x)).abs().median() < 1e-5 * exact.std()
 
 
 @pytest.mark.parametrize("preset", ["default", "denoise"])

@@ -57,7 +57,7 @@ def test_every_task_trains_on_every_size_modulo_the_grid(photos, preset):
 
 def test_a_dead_pooled_lane_is_not_hidden_by_the_linear_one(run, photos, monkeypatch):
     monkeypatch.setattr(Optimizer, "step", lambda self, *_: self.parameters[0].data.zero_())
-    with pytest.raises(SegtoolError, match="pooled lane adds nothing"):
+    with pytest.raises(SegtoolError, match="pooled branch adds nothing"):
         run(photos, overrides=SHALLOW, steps=110)
 
 

@@ -9,8 +9,8 @@ from pictures import SHALLOW, mask_folder, photo, save, save_tiff
 
 from segtool.data import batches
 from segtool.tasks import labelled_crops
+from segtool.training.process_group import ProcessGroup
 from segtool.training.request import Request
-from segtool.training.team import Team
 from segtool.training.train import prepare
 
 CPU = torch.device("cpu")
@@ -24,7 +24,7 @@ def feeds(tmp_path):
     def feeds(folder, *overrides, **options):
         settings = *SHALLOW, "train.batch=64", "train.validation=0", *overrides
         request = Request((folder,), tmp_path / "run", overrides=settings, steps=9999, **options)
-        trainer = prepare(request, CPU, Team(), pytest.fail, stack)[0]
+        trainer = prepare(request, CPU, ProcessGroup(), pytest.fail, stack)[0]
         trainer.study()
         task, cache, generator = trainer.task, trainer.cache, torch.Generator(DEVICE)
         sampler = task.sampler(cache, np.random.default_rng(0), DEVICE)

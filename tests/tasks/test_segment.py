@@ -142,7 +142,7 @@ def test_tiles_and_strips_leave_no_seam_and_the_export_agrees(
     pixels = scene(1, 301)[0][: size[0], : size[1]]
     with torch.no_grad():
         scores = shrinking(as_tensor(pixels))
-        torch.testing.assert_close(shrinking.twin()(as_tensor(pixels)), scores, atol=1e-3, rtol=0)
+        torch.testing.assert_close(shrinking.stock()(as_tensor(pixels)), scores, atol=1e-3, rtol=0)
     library.save(shrinking, "model")
     monkeypatch.setattr(segmenter, "_STRIP_VALUES", 1)
     command = "segment", save(Path("a.png"), pixels), "--model", "model", "--out", "b.png"

@@ -13,9 +13,9 @@ from traces import Traces
 from segtool import graphs
 from segtool.training import loop, steps
 from segtool.training.optimizer import Optimizer
+from segtool.training.process_group import ProcessGroup
 from segtool.training.request import Request
 from segtool.training.step import Learner
-from segtool.training.team import Team
 from segtool.training.train import train
 
 ON_GPU = torch.cuda.is_available()
@@ -72,7 +72,9 @@ def test_a_baked_in_rate_would_show(trained, monkeypatch):
 
 
 def test_a_step_that_cannot_be_captured_goes_on_eagerly_and_says_so(trained, monkeypatch):
-    monkeypatch.setattr(Team, "mean", lambda self, values: values * values.isfinite().all().item())
+    monkeypatch.setattr(
+        ProcessGroup, "mean", lambda self, values: values * values.isfinite().all().item()
+    )
     eager, (other, remarks, _) = trained("denoise", False)[0], trained("denoise", True)
     assert len(remarks) == 1 and "could not be captured" in remarks[0]
     torch.testing.assert_close(other, eager, rtol=0, atol=0)

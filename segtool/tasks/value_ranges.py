@@ -35,7 +35,7 @@ def fit_ranges(
 
 
 def fixed_range(config: Config, dtype: str) -> Range | None:
-    """One that the file's own values have no say in."""
+    """One that does not depend on the file's own values."""
     if dtype == "uint16" and config.train.input_bits:
         return Range(0, (1 << config.train.input_bits) - 1)
     return (stored_range(config.input.ranges, dtype) or BYTE) if dtype == "uint8" else None

@@ -33,13 +33,13 @@ Ranges = dict[
 """For files of each type, the values that the network sees as 0 and 1."""
 
 
-class InputSignal(Section):
+class InputRanges(Section):
     ranges: Ranges = {}
     white_levels: bool = False
     """The network was trained on 16-bit files that were each scaled by their own bit depth."""
 
 
-class OutputSignal(Section):
+class OutputRanges(Section):
     """Empty for a model that writes what it reads."""
 
     dtype: DType | None = None
