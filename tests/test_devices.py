@@ -53,9 +53,11 @@ def test_the_library_runs_without_tf32_and_gives_the_setting_back():
     model, seen = random_model(), []
     products = torch.backends.cudnn.conv, torch.backends.cuda.matmul
     model.register_forward_hook(lambda *_: seen.extend(p.fp32_precision for p in products))
+    before = torch.backends.cudnn.allow_tf32
     torch.set_float32_matmul_precision("high")
     try:
         predict(model, np.zeros((8, 8, 3), np.uint8))
         assert seen == ["ieee"] * 2 and [p.fp32_precision for p in products] == ["tf32"] * 2
+        assert torch.backends.cudnn.allow_tf32 == before
     finally:
         torch.set_float32_matmul_precision("highest")

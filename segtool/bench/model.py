@@ -1,4 +1,4 @@
-"""A whole model beside the fastest ways to run its stock model."""
+"""A whole model beside the fastest ways to run it on stock layers."""
 
 import copy
 from collections.abc import Callable, Iterator

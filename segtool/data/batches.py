@@ -32,11 +32,7 @@ class Batch(NamedTuple):
     """Whatever else the task's loss needs."""
 
     def to(self, device: torch.device) -> "Batch":
-        return (
-            self
-            if device.type == "cpu"
-            else Batch._make(t if t is None else t.to(device) for t in self)
-        )
+        return Batch._make(t if t is None else t.to(device) for t in self)
 
 
 Sampler = Callable[[list[Example], int, np.random.Generator], Sample]

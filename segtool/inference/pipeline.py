@@ -6,14 +6,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 from segtool.errors import SegtoolError
+from segtool.images.conversion import Conversion
 from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
+from segtool.images.series import Series
 from segtool.limits import usable_memory
 from segtool.ops.pauses import working_seconds
 
@@ -43,8 +46,23 @@ def workers_for(device: torch.device) -> int:
     return 1 if device.type == "cpu" else min(torch.get_num_threads(), _MOST_WORKERS)
 
 
+def overlaps(file: ImageFile, workers: int) -> bool:
+    """Whether its planes are read, processed and written by a thread each."""
+    return workers > 1 and len(file) > 1
+
+
 def read_planes(file: ImageFile, workers: int) -> Iterator[Picture]:
-    return ahead(map(file.read, range(len(file))), workers > 1 and len(file) > 1)
+    return ahead(map(file.read, range(len(file))), overlaps(file, workers))
+
+
+def converted_planes(
+    file: ImageFile, conversions: list[Conversion], workers: int
+) -> Iterator[tuple[Picture, Series, Conversion]]:
+    """Each plane, with its series and that one's conversion."""
+    pictures = read_planes(file, workers)
+    for series, conversion in zip(file.series, conversions, strict=True):
+        for picture in islice(pictures, series.planes):
+            yield picture, series, conversion
 
 
 def ahead(items: Iterator[Item], wanted: bool) -> Generator[Item, None, None]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from segtool.images.picture import Picture
 from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.tensors import entered, left, received, sent
-from segtool.inference.pipeline import Turns, read_planes, workers_for
+from segtool.inference.pipeline import Turns, converted_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network
 from segtool.model.runner import Runner
@@ -69,13 +68,11 @@ class Predictor:
     ) -> Iterator[Prediction]:
         """One at a time. `noise` makes what is added to a plane of that shape, unclipped."""
         conversions = self.conversions(file)
-        pictures = read_planes(file, self.workers)
-        for series, conversion in zip(file.series, conversions, strict=True):
-            for picture in islice(pictures, series.planes):
-                pixels, added = picture.filled(), noise(picture.pixels.shape) if noise else None
-                given = picture, pixels, conversion, series, added
-                result, milliseconds = self.turns.timed(self._predict, *given)
-                yield Prediction(picture, result, conversion, milliseconds)
+        for picture, series, conversion in converted_planes(file, conversions, self.workers):
+            pixels, added = picture.filled(), noise(picture.pixels.shape) if noise else None
+            given = picture, pixels, conversion, series, added
+            result, milliseconds = self.turns.timed(self._predict, *given)
+            yield Prediction(picture, result, conversion, milliseconds)
 
     def tiles(self, size: tuple[int, int]) -> Iterator[Tile]:
         return cut(self.network, size, self._tile)

@@ -16,7 +16,7 @@ from segtool.images.sheet import comparison, sheet
 from segtool.images.write import TIFF_SUFFIXES, write_image, write_picture
 from segtool.inference.codes import code_rate
 from segtool.inference.jobs import Job
-from segtool.inference.pipeline import ahead
+from segtool.inference.pipeline import ahead, overlaps
 from segtool.inference.predictor import Predictor
 from segtool.stopwatch import Recorder
 
@@ -68,7 +68,7 @@ def reconstruct(
                 noises[:] = _sigma(source, own), _sigma(result, own)
             yield result
 
-    planes = ahead(results(), predictor.workers > 1 and len(file) > 1)
+    planes = ahead(results(), overlaps(file, predictor.workers))
     with recorder or nullcontext(), closing(planes):
         write_image(job.output, predictor.describe(file), planes, quality)
     if compared:

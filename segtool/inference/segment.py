@@ -17,7 +17,7 @@ from segtool.images.pixel_size import pixel_size
 from segtool.images.read import ImageFile
 from segtool.images.write import write_image, write_picture
 from segtool.inference.jobs import Job
-from segtool.inference.pipeline import ahead
+from segtool.inference.pipeline import ahead, overlaps
 from segtool.inference.segmenter import Segmenter
 
 OVERLAY, PROBABILITIES = ".overlay.png", ".probabilities.tif"
@@ -59,9 +59,7 @@ def segment(segmenter: Segmenter, job: Job) -> Segmented:
     counts, times, middle = [], [], []
 
     def masks(later: IO[bytes]) -> Iterator[Picture]:
-        planes = ahead(
-            segmenter.planes(file, bool(chances)), segmenter.workers > 1 and len(file) > 1
-        )
+        planes = ahead(segmenter.planes(file, bool(chances)), overlaps(file, segmenter.workers))
         for number, found in enumerate(planes):
             counts.append(np.bincount(found.labels.ravel(), minlength=len(config.classes) + 1)[1:])
             times.append(found.milliseconds)

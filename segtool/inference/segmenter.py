@@ -1,7 +1,6 @@
 """A segmenter at work on whole planes."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from segtool.images.conversion import Conversion
 from segtool.images.picture import Picture, as_values
 from segtool.images.read import ImageFile
 from segtool.images.tensors import entered, received, sent
-from segtool.inference.pipeline import Turns, read_planes, workers_for
+from segtool.inference.pipeline import Turns, converted_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network, shrunk
 from segtool.model.runner import Runner
@@ -45,12 +44,10 @@ class Segmenter:
 
     def planes(self, file: ImageFile, probabilities: bool = False) -> Iterator[Segmentation]:
         conversions = [self._task.conversion(file, series) for series in file.series]
-        pictures = read_planes(file, self.workers)
-        for series, conversion in zip(file.series, conversions, strict=True):
-            for picture in islice(pictures, series.planes):
-                given = picture, picture.filled(), conversion, probabilities
-                found, milliseconds = self._turns.timed(self._segment, *given)
-                yield Segmentation(picture, *found, milliseconds)
+        for picture, _, conversion in converted_planes(file, conversions, self.workers):
+            given = picture, picture.filled(), conversion, probabilities
+            found, milliseconds = self._turns.timed(self._segment, *given)
+            yield Segmentation(picture, *found, milliseconds)
 
     @torch.inference_mode()
     def _segment(

@@ -1,8 +1,7 @@
 """A network whose weights stay as they are, run as fast as its device allows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -84,15 +83,10 @@ class Runner:
         return self._run(again, torch.float32)
 
     def _run(self, work: Callable[[], Result], dtype: torch.dtype) -> Result:
-        with self._settings(dtype):
-            return work()
-
-    @contextmanager
-    def _settings(self, dtype: torch.dtype) -> Iterator[None]:
         with (
             torch.inference_mode(),
             exact_float32(),
             fixed_weights(self._store),
             computing_in(self._device, dtype),
         ):
-            yield
+            return work()

@@ -114,6 +114,16 @@ def test_a_file_with_many_channels_counts_as_one_picture(feeds, tmp_path):
     assert_alike(feeds(tmp_path / "x", "train.synthetic=0"), brightness)
 
 
+def test_crops_lie_anywhere_in_a_picture(feeds, tmp_path):
+    places = np.dstack([*np.mgrid[:25, :25], np.zeros((25, 25))]).astype(np.uint8)
+    save(tmp_path / "x" / "a.png", places)
+    device = feeds(tmp_path / "x", targets=tmp_path / "x")[1]
+    x = (255 * torch.cat([device(step).input for step in range(0, 80, 4)])).round()
+    assert (x[:, 0].diff(dim=1) == 1).all() and (x[:, 1].diff() == 1).all()
+    corners = {*map(tuple, x[:, :2, 0, 0].tolist())}
+    assert len(corners) > 95 and max(corners) == (9, 9)
+
+
 def test_crops_of_small_pictures_end_where_they_do(feeds, tmp_path):
     save(tmp_path / "x" / "a.png", photo(9, 12))
     batch = feeds(tmp_path / "x", targets=tmp_path / "x")[1](0)

@@ -9,4 +9,4 @@ from segtool.ops.cpu.native import kernels
 def soap_step(
     parameters: list[Tensor], grads: list[Tensor], moments: list[Moments], rates: Rates
 ) -> None:
-    kernels().soap_step(parameters, grads, moments, rates._replace(step=float(rates.step)))
+    kernels().soap_step(parameters, grads, moments, rates)
