@@ -7,14 +7,14 @@ from timeit import repeat
 import torch
 
 from segtool import ops
-from segtool.ops import cuda, registry
+from segtool.ops import records
 from segtool.ops.geometry import halving
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "ops"))
 from stub_driver import install
 
 install(80, lambda source, metadata: lambda *arguments: None)
-registry.BACKENDS["cpu"] = "cuda"
+records.BACKENDS["cpu"], cuda = "cuda", records.launchers("cuda")
 x = torch.empty(2, 32, 16, 16, memory_format=torch.channels_last)
 g = halving(16, 16)
 values, switches = g.new_small(x), g.new_switches(x)

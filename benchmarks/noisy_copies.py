@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from segtool.data.find import find_images
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_picture
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
-from segtool.images.write import write_picture
 
 if __name__ == "__main__":
     clean, noisy, sigma = Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from segtool.devices import choose_device
-from segtool.images.array import ArrayReader
-from segtool.images.mask_write import as_mask, mask_series
-from segtool.images.read import ImageFile
+from segtool.images.formats.array import ArrayReader
+from segtool.images.formats.read import ImageFile
+from segtool.images.masks.write import as_mask, mask_series
 from segtool.inference.predictor import Predictor
 from segtool.inference.segmenter import Segmenter
 from segtool.model.network import Network

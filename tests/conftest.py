@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from pictures import TINY, photo_folder, random_model
 
 from segtool.cli import main
-from segtool.ops import registry
+from segtool.ops import records
 from segtool.ops.cpu import native
 from segtool.storage.model_file import save
 from segtool.training.request import Request
@@ -43,13 +43,13 @@ def running_on(target):
         if target in INSTRUCTION_SETS:
             patch.setenv("SEGTOOL_ISA", target)
         elif target == "reference":
-            patch.setitem(registry.BACKENDS, "cpu", "reference")
+            patch.setitem(records.BACKENDS, "cpu", "reference")
         elif target == "emulated":  # The ops that CUDA has, and its types, in plain torch.
-            patch.setitem(registry.BACKENDS, "cpu", "reference")
-            patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
+            patch.setitem(records.BACKENDS, "cpu", "reference")
+            patch.setitem(records.SUPPORT, "cpu", "cuda")
         elif target == "interpreter":
-            patch.setitem(registry.BACKENDS, "cpu", "cuda")
-            patch.setitem(registry.FUSED, "cpu", registry.FUSED["cuda"])
+            patch.setitem(records.BACKENDS, "cpu", "cuda")
+            patch.setitem(records.SUPPORT, "cpu", "cuda")
             # The interpreter's time goes by the number of programs, so it gets larger blocks.
             patch.setattr("segtool.ops.cuda.blocks._BLOCK_BYTES", 1 << 16)
             import_module("segtool.ops.cuda.blocks")._launch.cache_clear()

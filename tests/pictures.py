@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from segtool.config.file import load_config
-from segtool.images.read import ImageFile
-from segtool.images.write import write_image
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image
 from segtool.model.network import Network
 
 ROOT = Path(__file__).parent.parent

@@ -17,7 +17,8 @@ from segtool.acceleration.plan import Plan, asks_exact_types
 from segtool.acceleration.report import Report
 from segtool.ops.cpu.native import kernels
 from segtool.ops.geometry import is_channels_last
-from segtool.ops.registry import conv_dtype, is_transformed
+from segtool.ops.records import conv_dtype
+from segtool.ops.registry import is_transformed
 
 Model = TypeVar("Model", bound=nn.Module)
 

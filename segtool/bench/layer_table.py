@@ -1,7 +1,9 @@
 """The table of a layer profile."""
 
+import io
 from collections.abc import Callable
 from itertools import groupby
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -22,6 +24,16 @@ _COST_COLUMNS: dict[str, Cell] = {
     "kept": lambda row: quantity(row.kept_bytes, "B"),
     "bound by": lambda row: f"{row.bound} {row.percent_of_limit:3.0f}%" if row.bound else "",
 }
+
+
+class PrintableProfile(Profile):
+    def __str__(self) -> str:
+        text = io.StringIO()
+        options: Any = {"markup": False, "emoji": False, "force_jupyter": False}
+        show_layers(self, screen=Console(file=text, force_terminal=False, **options))
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    __repr__ = __str__
 
 
 def show_layers(

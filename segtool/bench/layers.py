@@ -12,6 +12,7 @@ from segtool.acceleration.chain import Chain
 from segtool.acceleration.views import accelerate, report
 from segtool.bench.costs import Ceilings, Cost, count_costs, measure_ceilings
 from segtool.bench.foreign import copy_of
+from segtool.bench.layer_table import PrintableProfile
 from segtool.bench.profile import Profile, Row, Times
 from segtool.bench.timing import Timing, take_turns
 from segtool.config.blocks import BlockSpec
@@ -128,7 +129,7 @@ class _Subject:
             row.replaces = self._report.chains.get(call.module, [])
             rows.append(_with_cost(row, self._costs[call.label], ceilings))
         total, device = _times(totals), tensors_in(self._given)[0].device
-        return Profile(
+        return PrintableProfile(
             hardware=hardware(device),
             input_shape=self._shapes[0],
             other_input_shapes=self._shapes[1:],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -15,7 +15,7 @@ from segtool.bench.subject import Shape
 from segtool.bench.timing import race
 from segtool.devices import memory_of, require_memory
 from segtool.errors import SegtoolError
-from segtool.ops.registry import BACKENDS
+from segtool.ops.records import BACKENDS, OPS, Sample
 
 # The headline size, then SegNet's first and third pools on a CamVid frame.
 _SHAPES: dict[str, list[Shape]] = {
@@ -44,14 +44,6 @@ class OpResult:
     torch_index_bytes: int
 
 
-class _Case(NamedTuple):
-    name: str
-    x: Tensor
-    ours: Callable[[Tensor], Tensor]
-    stock: Callable[[Tensor], Tensor]
-    switches: ops.Switches | None = None
-
-
 def usual_shapes(device: torch.device) -> list[Shape]:
     """With smaller batches where memory is short."""
     room = memory_of(device) * 3 // 4 // _BYTES_PER_ELEMENT
@@ -69,45 +61,12 @@ def bench_ops(
     for layout, memory_format in LAYOUTS.items():
         big = torch.randn(shape, dtype=dtype, device=device).contiguous(memory_format=memory_format)
         measure = partial(_measure, big, torch.empty_like(big), layout, seconds)
-        for case in _cases(big):
+        for case in (case for op in OPS.values() if op.pools for case in op.samples(big)):
             yield from measure(case)
         yield from measure(_round_trip(big), together=True, compiled=compiled)
 
 
-def _cases(big: Tensor) -> Iterator[_Case]:
-    for kernel, padding in (2, 0), (3, 1):
-        yield from _pooling_cases(big, f"{kernel}x{kernel}/2", (kernel, 2, padding))
-    small = ops.avg_pool2d(big, 2)
-    stock = partial(F.interpolate, scale_factor=2)
-    yield _Case("upsample x2", small, lambda x: ops.upsample_nearest2d(x, 2), stock)
-
-
-def _pooling_cases(big: Tensor, label: str, window: tuple[int, int, int]) -> Iterator[_Case]:
-    values, switches = ops.max_pool2d(big, *window)
-    indices = F.max_pool2d(big, *window, return_indices=True)[1]
-    yield _Case(
-        f"max pool {label}",
-        big,
-        lambda x: ops.max_pool2d(x, *window)[0],
-        lambda x: F.max_pool2d(x, *window, return_indices=True)[0],
-        switches,
-    )
-    yield _Case(
-        f"unpool {label}",
-        values,
-        lambda x: ops.max_unpool2d(x, switches),
-        lambda x: torch.ops.aten.max_unpool2d(x, indices, big.shape[2:]),
-        switches,
-    )
-    yield _Case(
-        f"avg pool {label}",
-        big,
-        lambda x: ops.avg_pool2d(x, *window),
-        lambda x: F.avg_pool2d(x, *window),
-    )
-
-
-def _round_trip(big: Tensor) -> _Case:
+def _round_trip(big: Tensor) -> Sample:
     def stock(x: Tensor) -> Tensor:
         values, indices = F.max_pool2d(x, 2, return_indices=True)
         return F.max_unpool2d(values, indices, [2, 2], output_size=x.shape[2:])
@@ -115,7 +74,8 @@ def _round_trip(big: Tensor) -> _Case:
     def ours(x: Tensor) -> Tensor:
         return ops.max_unpool2d(*ops.max_pool2d(x, 2))
 
-    return _Case("pool + unpool", big, ours, stock, ops.max_pool2d(big, 2)[1])
+    pool, *_ = OPS["max_pool"].samples(big)
+    return pool._replace(name="pool + unpool", ours=ours, stock=stock)
 
 
 def _measure(
@@ -123,7 +83,7 @@ def _measure(
     copy: Tensor,
     layout: str,
     seconds: float,
-    case: _Case,
+    case: Sample,
     together: bool = False,
     compiled: bool = False,
 ) -> Iterator[OpResult]:
@@ -144,11 +104,10 @@ def _measure(
         "forward": lambda name: functions[name](x),
         "backward": lambda name: backward(outputs[name]),
     }
-    switch_bytes = case.switches.nbytes if case.switches else 0
-    moved = x.nbytes + seed.nbytes + switch_bytes
+    moved = x.nbytes + seed.nbytes + case.switch_bytes
     if together:
         directions = {"both": lambda name: backward(functions[name](x))}
-        moved = 4 * (x.nbytes + x.nbytes // 4 + switch_bytes)
+        moved = 4 * (x.nbytes + x.nbytes // 4 + case.switch_bytes)
     for direction, run in directions.items():
         contenders: dict[str, Callable[[], object]] = {n: partial(run, n) for n in functions}
         times = race(contenders | {"copy": lambda: copy.copy_(big)}, big.device, seconds)
@@ -166,12 +125,12 @@ def _measure(
             floor_ms=floor,
             speedup=times["torch"].ms / ours.ms,
             percent_of_floor=100 * floor / ours.ms,
-            switch_bytes=switch_bytes,
-            torch_index_bytes=8 * torch.Size(case.switches.shape).numel() if case.switches else 0,
+            switch_bytes=case.switch_bytes,
+            torch_index_bytes=case.index_bytes,
         )
 
 
-def _check(case: _Case, x: Tensor, out: Tensor, seed: Tensor) -> None:
+def _check(case: Sample, x: Tensor, out: Tensor, seed: Tensor) -> None:
     """The reference is the judge. Torch gives an overwritten value a gradient too, and on CUDA its
     gradient of a padded channels_last average is wrong."""
     grad = torch.autograd.grad(out, x, seed, retain_graph=True)[0]

@@ -1,11 +1,9 @@
 """The layer profile as data, which is also its saved format."""
 
-import io
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
-from rich.console import Console
 
 FORMAT_VERSION = 2
 
@@ -71,16 +69,6 @@ class Profile(BaseModel):
     """Each sample of `total`. They are not saved."""
     torch: "Profile | None" = None
     """The same model on stock layers."""
-
-    def __str__(self) -> str:
-        from segtool.bench.layer_table import show_layers  # Which imports this module.
-
-        text = io.StringIO()
-        options: Any = {"markup": False, "emoji": False, "force_jupyter": False}
-        show_layers(self, screen=Console(file=text, force_terminal=False, **options))
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
-
-    __repr__ = __str__
 
     def stock_rows(self, row: Row) -> list[Row]:
         """The stock layers that one of ours stands for."""

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from segtool.data.find import Warn
+from segtool.images.formats.write import write_picture
 from segtool.images.picture import Picture, as_values
-from segtool.images.write import write_picture
 from segtool.model.network import Network
 from segtool.tasks import task_of
 from segtool.tasks.protocol import Model

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from segtool.devices import require_memory
 from segtool.errors import UsageError
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
 from segtool.model.network import Network, build_model
 from segtool.storage.model_file import load
 

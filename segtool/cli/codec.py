@@ -66,7 +66,7 @@ def decode(
     """Turn a code into the picture that `reconstruct` gives."""
     from segtool.cli import output
     from segtool.devices import choose_device
-    from segtool.images.write import require_writable
+    from segtool.images.formats.write import require_writable
     from segtool.inference.codes import Codec
     from segtool.inference.jobs import Job
     from segtool.inference.predictor import Predictor

@@ -74,7 +74,7 @@ class Results:
         settings: object,
     ) -> None:
         from segtool.cli.output import Problems
-        from segtool.images.write import WRITABLE, require_writable, same_format
+        from segtool.images.formats.write import WRITABLE, require_writable, same_format
         from segtool.inference.jobs import plan_jobs
         from segtool.inference.reconstruct import SHEET, lossless_suffix
 

@@ -35,7 +35,7 @@ def segment(
     from segtool.cli import output
     from segtool.devices import choose_device
     from segtool.files import require_suffix
-    from segtool.images.write import TIFF_SUFFIXES
+    from segtool.images.formats.write import TIFF_SUFFIXES
     from segtool.inference.jobs import plan_jobs
     from segtool.inference.reconstruct import lossless_suffix
     from segtool.inference.segment import OVERLAY, PROBABILITIES, Segmented, segment

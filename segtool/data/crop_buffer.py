@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from segtool.devices import CPU
-from segtool.images.tensors import sent
+from segtool.images.values.tensors import sent
 
 _OUTSIDE = -(1 << 40)
 _LARGEST_PINNED = 1 << 24  # Bytes. Torch never gives pinned memory back.

@@ -15,7 +15,7 @@ from segtool.data.example import Example, Prepare
 from segtool.data.find import Warn, comparable, find_sources
 from segtool.errors import SegtoolError
 from segtool.files import identity
-from segtool.images.read import ImageFile, require_aligned
+from segtool.images.formats.read import ImageFile, require_aligned
 
 Item = TypeVar("Item")
 Files = tuple[ImageFile, ImageFile | None]

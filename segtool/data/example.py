@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segtool.images.conversion import Conversion
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
+from segtool.images.values.conversion import Conversion
 
 
 class Example(NamedTuple):

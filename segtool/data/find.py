@@ -9,8 +9,8 @@ from pathlib import Path
 
 from segtool.errors import SegtoolError, first_line
 from segtool.files import identity
-from segtool.images.photo import HEIC_SUFFIXES
-from segtool.images.write import WRITABLE
+from segtool.images.formats.photo import HEIC_SUFFIXES
+from segtool.images.formats.write import WRITABLE
 
 SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")

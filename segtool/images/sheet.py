@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from segtool.images.levels import Range
 from segtool.images.picture import Picture, opaque
+from segtool.images.values.levels import Range
 
 _LONGEST_SIDE, _NARROWEST, _CAPTION, _GAP = 1600, 200, 24, 6
 _SHOWN = 0.995  # The share of differences that lie between black and white.

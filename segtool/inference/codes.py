@@ -15,12 +15,12 @@ from segtool.config.sections import ModelConfig
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError
 from segtool.files import destination
-from segtool.images.conversion import Pass
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image
 from segtool.images.picture import Picture, stored_as
-from segtool.images.read import ImageFile
 from segtool.images.series import Series
-from segtool.images.tensors import entered, sent
-from segtool.images.write import write_image
+from segtool.images.values.conversion import Pass
+from segtool.images.values.tensors import entered, sent
 from segtool.inference.jobs import Job
 from segtool.inference.pipeline import read_planes
 from segtool.inference.predictor import Predictor

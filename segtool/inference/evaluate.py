@@ -10,8 +10,8 @@ import numpy as np
 from segtool.data.dataset import open_pair
 from segtool.data.find import Warn, find_sources
 from segtool.errors import SegtoolError
-from segtool.images.metrics import Quality, Tally
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
+from segtool.images.values.metrics import Quality, Tally
 from segtool.inference.codes import code_rate
 from segtool.inference.predictor import Predictor
 

@@ -10,9 +10,9 @@ from segtool.config.masks import MasksConfig
 from segtool.data.dataset import open_pair
 from segtool.data.find import Warn, find_sources
 from segtool.errors import SegtoolError
-from segtool.images.mask import read_mask
-from segtool.images.overlap import Confusion
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
+from segtool.images.masks.overlap import Confusion
+from segtool.images.masks.read import read_mask
 from segtool.inference.segmenter import Segmenter
 from segtool.tasks.classes import labels_of
 

@@ -13,10 +13,10 @@ from typing import TypeVar
 import torch
 
 from segtool.errors import SegtoolError
-from segtool.images.conversion import Conversion
+from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
 from segtool.images.series import Series
+from segtool.images.values.conversion import Conversion
 from segtool.limits import usable_memory
 from segtool.ops.pauses import working_seconds
 

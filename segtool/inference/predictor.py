@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from segtool.errors import UsageError
-from segtool.images.conversion import Conversion, Pass
+from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
 from segtool.images.series import Series
-from segtool.images.tensors import entered, left, received, sent
+from segtool.images.values.conversion import Conversion, Pass
+from segtool.images.values.tensors import entered, left, received, sent
 from segtool.inference.pipeline import Turns, converted_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from segtool.images.levels import Range
-from segtool.images.metrics import Tally
-from segtool.images.noise import measure_noise, scattered
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import TIFF_SUFFIXES, write_image, write_picture
+from segtool.images.noise.measuring import measure_noise, scattered
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
 from segtool.images.sheet import comparison, sheet
-from segtool.images.write import TIFF_SUFFIXES, write_image, write_picture
+from segtool.images.values.levels import Range
+from segtool.images.values.metrics import Tally
 from segtool.inference.codes import code_rate
 from segtool.inference.jobs import Job
 from segtool.inference.pipeline import ahead, overlaps

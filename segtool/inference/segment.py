@@ -10,12 +10,12 @@ import numpy as np
 
 from segtool.config.masks import MasksConfig
 from segtool.files import destination
-from segtool.images import mask_write
-from segtool.images.levels import overall
+from segtool.images.formats.pixel_size import pixel_size
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image, write_picture
+from segtool.images.masks import write as mask_write
 from segtool.images.picture import Picture, stored_as
-from segtool.images.pixel_size import pixel_size
-from segtool.images.read import ImageFile
-from segtool.images.write import write_image, write_picture
+from segtool.images.values.levels import overall
 from segtool.inference.jobs import Job
 from segtool.inference.pipeline import ahead, overlaps
 from segtool.inference.segmenter import Segmenter
@@ -80,7 +80,7 @@ def segment(segmenter: Segmenter, job: Job) -> Segmented:
     if overlay:
         write_picture(overlay, middle[0])
 
-    size = sizes.pop() if len(sizes := {*map(pixel_size, file.series)}) == 1 else None
+    size = pixel_size(file)
     total, first = max(int(np.sum(counts)), 1), file.series[0]
     areas = [
         ClassArea(

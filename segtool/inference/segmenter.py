@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from segtool.errors import SegtoolError, UsageError
-from segtool.images.conversion import Conversion
+from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture, as_values
-from segtool.images.read import ImageFile
-from segtool.images.tensors import entered, received, sent
+from segtool.images.values.conversion import Conversion
+from segtool.images.values.tensors import entered, received, sent
 from segtool.inference.pipeline import Turns, converted_planes, workers_for
 from segtool.inference.tiles import Tile, cut
 from segtool.model.network import Network, shrunk

@@ -16,7 +16,7 @@ from segtool.model.linear import Analysis, Synthesis
 from segtool.ops.chain import Link, conv_chain
 from segtool.ops.derived import current_store, derived
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
-from segtool.ops.registry import conv_dtype
+from segtool.ops.records import conv_dtype
 
 Backend = Literal["segtool", "torch"]
 MID_GREY = 0.5

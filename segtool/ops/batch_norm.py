@@ -4,6 +4,8 @@ Backward keeps the input and the switches, and works out ReLU's mask again.
 """
 
 import weakref
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +17,17 @@ from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
-from segtool.ops.registry import backend_of, define, fuses, refuse_tangents
+from segtool.ops.records import (
+    HALVES,
+    OPS,
+    SINGLE,
+    Backend,
+    Op,
+    Sample,
+    backend_of,
+    fuses,
+)
+from segtool.ops.registry import define, refuse_tangents
 from segtool.ops.switches import Switches
 
 
@@ -257,4 +269,24 @@ _backward = define(
     "-> (Tensor, Tensor)",
     _run_backward,
     _allocate_backward,
+)
+
+
+def _norm_samples(x: Tensor) -> Iterator[Sample]:
+    norm = torch.nn.BatchNorm2d(x.shape[1], device=x.device)
+    yield Sample("batch norm", x, partial(batch_norm2d, norm=norm), norm)
+
+
+def _finish_samples(x: Tensor) -> Iterator[Sample]:
+    stock = partial(F.max_pool2d, kernel_size=2, ceil_mode=True)
+    yield Sample("ReLU + pool", x, lambda x: relu_pool2d(x)[0], lambda x: stock(x.relu()))
+
+
+OPS["batch_norm"] = Op(
+    ("channel_moments", "batch_norm_backward"), _norm_samples, {"cpu": Backend(SINGLE)}
+)
+OPS["finish"] = Op(
+    ("scale_and_finish", "mark_gates", "gate_and_sum"),
+    _finish_samples,
+    {"cpu": Backend(SINGLE), "cuda": Backend(SINGLE + HALVES)},
 )

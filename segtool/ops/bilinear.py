@@ -1,6 +1,7 @@
 """Bilinear enlarging by a whole factor, joined to what a decoder does next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,17 @@ from segtool.ops.arguments import Finish
 from segtool.ops.batch_norm import batch_norm2d, is_fixed, scale_and_shift
 from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, new_image
-from segtool.ops.registry import backend_of, define, define_differentiable, fuses, refuse_tangents
+from segtool.ops.records import (
+    HALVES,
+    OPS,
+    SINGLE,
+    Backend,
+    Op,
+    Sample,
+    backend_of,
+    fuses,
+)
+from segtool.ops.registry import define, define_differentiable, refuse_tangents
 
 
 def upsample_bilinear2d(
@@ -94,4 +105,16 @@ _enlarge_and_finish = define(
     "Tensor? shift, bool relu) -> Tensor",
     _run,
     _allocate,
+)
+
+
+def _samples(x: Tensor) -> Iterator[Sample]:
+    stock = partial(F.interpolate, scale_factor=2, mode="bilinear")
+    yield Sample("bilinear x2", x, partial(upsample_bilinear2d, by=2), stock)
+
+
+OPS["bilinear"] = Op(
+    ("bilinear", "bilinear_backward"),
+    _samples,
+    {"cpu": Backend(SINGLE), "cuda": Backend(SINGLE + HALVES)},
 )

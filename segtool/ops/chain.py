@@ -14,7 +14,9 @@ from segtool.ops.arguments import Conv, Finish
 from segtool.ops.derived import current_store, fixed_weights
 from segtool.ops.fused_conv import launch_backward
 from segtool.ops.geometry import as_channels_last, halving, new_image
-from segtool.ops.registry import backend_of
+from segtool.ops.records import (
+    backend_of,
+)
 
 
 class Link(NamedTuple):

@@ -9,6 +9,9 @@ rounds flat areas unevenly: it is for results on which no switch that is used de
 `dtype` is the result's, where that should not be the products': they are summed in float32.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import BatchNorm2d
@@ -22,12 +25,21 @@ from segtool.ops.batch_norm import (
     relu_pool2d,
     scale_and_shift,
 )
+from segtool.ops.conv_costs import backward_multiplies, forward_multiplies
 from segtool.ops.derived import derived
 from segtool.ops.fused_conv import Steps, fused_conv
 from segtool.ops.geometry import halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
-from segtool.ops.registry import conv_dtype
+from segtool.ops.records import (
+    HALVES,
+    OPS,
+    SINGLE,
+    Backend,
+    Op,
+    Sample,
+    conv_dtype,
+)
 from segtool.ops.switches import Switches
 
 
@@ -177,3 +189,20 @@ def _beats_cudnn(x: Tensor, weight: Tensor, finishes: bool, pools: bool) -> bool
     if torch.is_grad_enabled():
         return max(inputs, outputs) == 64 and (pools or kernel == 7)
     return (finishes or pools or kernel == 7) and min(x.shape[2:]) >= 16  # Or tiles stand empty.
+
+
+def _samples(x: Tensor) -> Iterator[Sample]:
+    weight, (values, switches) = x.new_ones(8, x.shape[1], 3, 3).tril(), max_pool2d(x, 2)
+    stock = partial(F.conv2d, weight=weight, padding=1)
+    yield Sample("conv", x, partial(conv2d, weight=weight), stock)
+    ours = partial(unpool_conv2d, switches=switches, weight=weight)
+    yield Sample("unpool + conv", values, ours, lambda x: stock(max_unpool2d(x, switches)))
+
+
+OPS["conv"] = Op(
+    ("dense_conv", "dense_filter_grad", "sparse_conv", "sparse_conv_backward"),
+    _samples,
+    # Triton uses no tensor cores on an older card, where cuDNN does.
+    {"cpu": Backend(SINGLE), "cuda": Backend(HALVES, oldest_gpu=8)},
+    {"_conv": forward_multiplies, "_conv_backward": backward_multiplies, "_gates": lambda out: 0},
+)

@@ -7,7 +7,7 @@ from torch import Tensor
 from segtool.ops.arguments import Conv
 from segtool.ops.cpu.conv import FEW, Method, dense_method, filter_grad_method, is_sparse
 from segtool.ops.fused_conv import conv_of
-from segtool.ops.reference.conv import behind_gates
+from segtool.ops.reference.finish import behind_gates
 
 
 def forward_multiplies(

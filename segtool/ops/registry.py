@@ -1,31 +1,14 @@
-"""Registering kernels with torch, and choosing the backend that runs them."""
+"""Registering kernels with torch."""
 
-import importlib
 from collections.abc import Callable, Sequence
-from functools import cache
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from segtool.errors import SegtoolError
 from segtool.ops.geometry import DTYPES, LARGEST_WINDOW, Geometry
-
-BACKENDS = {"cpu": "cpu", "cuda": "cuda"}
-# Every backend pools. These are the other kernels that a device has, and their dtypes. Where it has
-# none, an op is composed of the library's calls.
-_SINGLE, _HALVES = (torch.float32,), (torch.float16, torch.bfloat16)
-FUSED: dict[str, dict[str, tuple[torch.dtype, ...]]] = {
-    "cpu": dict.fromkeys(
-        ["conv", "batch_norm", "finish", "bilinear", "similarity", "soap"], _SINGLE
-    ),
-    "cuda": {"conv": _HALVES}
-    | dict.fromkeys(["finish", "bilinear"], _SINGLE + _HALVES)
-    | dict.fromkeys(["similarity", "soap"], _SINGLE),
-}
-_OLDEST_TENSOR_CORES = 8  # Triton uses none on an older card, where cuDNN does.
+from segtool.ops.records import backend_of
 
 # Not `torch.library.custom_op`, whose first call spends seconds importing the compiler.
 _library = torch.library.Library("segtool", "DEF")
@@ -118,60 +101,6 @@ def _is_traced(x: Tensor) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
-
-
-def backend(device_type: str) -> ModuleType:
-    return _load(BACKENDS.get(device_type, "reference"))
-
-
-def backend_of(x: Tensor) -> ModuleType:
-    return backend("cpu" if x.is_cpu else x.device.type)  # A device's type takes 0.6 us to read.
-
-
-def fuses(kernel: str, x: Tensor, *others: Tensor | None) -> bool:
-    """Whether the device has that kernel for these tensors, which must then be alike."""
-    dtype, device = x.dtype, x.device
-    if dtype not in FUSED.get("cpu" if x.is_cpu else device.type, {}).get(kernel, ()):
-        return False
-    for other in others:
-        if other is not None and (other.dtype != dtype or other.device != device):
-            return False
-    return x.numel() > 0
-
-
-def conv_dtype(x: Tensor, *others: Tensor | None) -> torch.dtype | None:
-    """What a fused convolution of these would multiply in, if the device has such a kernel.
-
-    That is their own type or, under autocast, its type: the kernels round their operands to it.
-    """
-    kind = "cpu" if x.is_cpu else x.device.type
-    if "conv" not in FUSED.get(kind, ()):
-        return None
-    if x.is_cuda and _generation(x.device) < _OLDEST_TENSOR_CORES:
-        return None
-    if not torch.is_autocast_enabled(kind):
-        return x.dtype if fuses("conv", x, *others) else None
-    for each in x, *others:
-        if each is not None and (each.dtype not in _SINGLE + _HALVES or each.device != x.device):
-            return None
-    dtype = torch.get_autocast_dtype(kind)
-    return dtype if dtype in FUSED[kind]["conv"] and x.numel() else None
-
-
-def _generation(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).major
-
-
-@cache
-def _load(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(f"segtool.ops.{name}")
-    except ModuleNotFoundError as error:
-        if error.name != "triton":
-            raise
-        raise SegtoolError(
-            "segtool's CUDA kernels need Triton: run `pip install triton`, or use the CPU"
-        ) from error
 
 
 def checked(

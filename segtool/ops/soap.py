@@ -3,9 +3,16 @@
 import torch
 from torch import Tensor
 
-from segtool.ops import reference
 from segtool.ops.arguments import Moments, Rates
-from segtool.ops.registry import backend_of, fuses
+from segtool.ops.records import (
+    OPS,
+    SINGLE,
+    Backend,
+    Op,
+    backend_of,
+    fuses,
+    launchers,
+)
 
 
 def soap_step(parameters: list[Tensor], moments: list[Moments], rates: Rates) -> None:
@@ -14,5 +21,11 @@ def soap_step(parameters: list[Tensor], moments: list[Moments], rates: Rates) ->
     if len(grads) != len(moments):
         raise ValueError("soap_step: every parameter needs a gradient and moments")
     fused = fuses("soap", *parameters) and all(p.is_contiguous() for p in parameters)
-    (backend_of(parameters[0]) if fused else reference).soap_step(parameters, grads, moments, rates)
+    launch = backend_of(parameters[0]) if fused else launchers("reference")
+    launch.soap_step(parameters, grads, moments, rates)
     torch.autograd.graph.increment_version(parameters)
+
+
+OPS["soap"] = Op(
+    ("soap_step",), backends=dict.fromkeys(("cpu", "cuda"), Backend(SINGLE)), checked=False
+)

@@ -12,10 +12,10 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from segtool.errors import first_line
-from segtool.images import exif
-from segtool.images.conversion import Conversion
+from segtool.images.description import descriptions
+from segtool.images.formats import exif
 from segtool.images.series import Facts, Series
-from segtool.images.tiff_description import descriptions
+from segtool.images.values.conversion import Conversion
 from segtool.storage.container import Format, parse_header, read_container, write_container
 from segtool.storage.migrations import code_from_1
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from segtool.config.masks import MOST_CLASSES, MasksConfig, Swatch
 from segtool.errors import SegtoolError
-from segtool.images.mask import Mask, colour_text
-from segtool.images.mask_blur import (
+from segtool.images.masks.blur import (
     COLUMNS,
     PIXELS,
     evidence,
@@ -19,6 +18,7 @@ from segtool.images.mask_blur import (
     snapped,
     true_marks,
 )
+from segtool.images.masks.read import Mask, colour_text
 
 _KEPT_MARKS = 1024
 _FEWEST_OBJECTS, _COMPACT = 10, 3  # At most this many times as spread out as a disc is.
@@ -221,13 +221,11 @@ def _names(swatches: list[Swatch], given: list[str]) -> list[str]:
 
 def _numbers_objects(mask: Mask) -> bool:
     """Whether it has many marks, and nearly each is one small lump."""
-    count = len(mask.looks)
-    if count < _FEWEST_OBJECTS:
+    if (count := len(mask.looks)) < _FEWEST_OBJECTS:
         return False
-    rows, columns = np.nonzero((mask.places != mask.counts.argmax()) & (mask.places < count))
-    marks, areas = mask.places[rows, columns], mask.counts
-    spread = sum(
-        np.bincount(marks, at**2, count) / areas - (np.bincount(marks, at, count) / areas) ** 2
-        for at in (rows.astype(float), columns.astype(float))
-    )
-    return bool(np.mean((areas >= 9) & (spread < _COMPACT * areas / (2 * np.pi))) > 0.8)
+    from scipy import ndimage  # Slow to import, and seldom needed.
+
+    boxes = ndimage.find_objects(mask.places + np.int32(1), count)
+    squares = np.array([sum((side.stop - side.start) ** 2 for side in box) for box in boxes])
+    lumps = (mask.counts >= 9) & (squares < _COMPACT * 8 / np.pi * mask.counts)
+    return bool(lumps.mean() > 0.8)

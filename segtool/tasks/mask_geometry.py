@@ -3,7 +3,7 @@
 import numpy as np
 
 from segtool.config.sections import Config
-from segtool.images.overlap import Confusion
+from segtool.images.masks.overlap import Confusion
 
 _SMALLEST_SIDE = 160  # Of a shrunk picture.
 _CROP, _BATCH, _LARGEST_BATCH = 128, 3, 32

@@ -8,10 +8,10 @@ from segtool.config.sections import MOST_CHANNELS, Config
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.errors import SegtoolError
-from segtool.images.conversion import Channels, Conversion, Pass
-from segtool.images.levels import Range
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
+from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import Range
 from segtool.tasks import value_ranges
 from segtool.tasks.picture_task import PictureTask, shown
 from segtool.tasks.protocol import Guide

@@ -14,13 +14,13 @@ from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example, turned
 from segtool.errors import SegtoolError
-from segtool.images.conversion import Channels, Conversion, Pass
-from segtool.images.levels import overall
-from segtool.images.metrics import psnr
+from segtool.images.formats.read import ImageFile
 from segtool.images.picture import as_values
-from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
+from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import overall
+from segtool.images.values.metrics import psnr
 from segtool.model.network import Network
 from segtool.tasks import value_ranges
 from segtool.tasks.picture_sampler import PictureSampler

@@ -12,10 +12,10 @@ from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
-from segtool.images.conversion import Conversion
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
+from segtool.images.values.conversion import Conversion
 from segtool.model.network import Network
 
 Model = Callable[..., Tensor]

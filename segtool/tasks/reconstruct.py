@@ -10,7 +10,7 @@ from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.crop_buffer import Piece
 from segtool.data.example import Example
-from segtool.images.metrics import psnr
+from segtool.images.values.metrics import psnr
 from segtool.model.network import Network
 from segtool.tasks.picture_sampler import Numbers, PictureSampler, per_crop, wrapped
 from segtool.tasks.picture_task import PictureTask, log_per_crop

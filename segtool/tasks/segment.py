@@ -13,15 +13,15 @@ from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.errors import SegtoolError
-from segtool.images.conversion import Channels, Conversion, Pass
-from segtool.images.levels import overall
-from segtool.images.mask import read_mask
-from segtool.images.mask_write import class_colours, overlaid
-from segtool.images.overlap import Confusion
+from segtool.images.formats.read import ImageFile
+from segtool.images.masks.overlap import Confusion
+from segtool.images.masks.read import read_mask
+from segtool.images.masks.write import class_colours, overlaid
 from segtool.images.picture import as_values
-from segtool.images.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
+from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import overall
 from segtool.model.network import Network
 from segtool.tasks import labelled_crops, value_ranges
 from segtool.tasks.classes import Census, find_classes, labels_of, take_census

@@ -16,11 +16,11 @@ from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example, turned
-from segtool.images.metrics import psnr
-from segtool.images.noise import Noise, measure_noise, scattered
-from segtool.images.noise_making import clipped_gaussian
+from segtool.images.formats.read import ImageFile
+from segtool.images.noise.making import clipped_gaussian
+from segtool.images.noise.measuring import Noise, measure_noise, scattered
 from segtool.images.picture import as_tensor, as_values, resized
-from segtool.images.read import ImageFile
+from segtool.images.values.metrics import psnr
 from segtool.tasks.denoiser import Denoiser
 from segtool.tasks.protocol import Metric, Model, Sampler
 from segtool.tasks.scenes import FIELD, FLOOR, LIGHTER, LIGHTEST, Scene, SceneSampler, noisy_copy

@@ -5,8 +5,16 @@ from typing import Any
 
 from segtool.config.sections import Config
 from segtool.data.dataset import Dataset, Kind
-from segtool.images.levels import BYTE, Levels, Range, enclosing, overall, typical, white_level
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
+from segtool.images.values.levels import (
+    BYTE,
+    Levels,
+    Range,
+    enclosing,
+    overall,
+    typical,
+    white_level,
+)
 
 HEADROOM = 1.0
 _STRAYING = 0.25  # Of a range: how far outside it a picture's median may lie.

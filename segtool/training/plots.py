@@ -7,8 +7,8 @@ import torch
 
 from segtool.data.batches import Batch
 from segtool.files import write_file
+from segtool.images.formats.write import write_picture
 from segtool.images.sheet import sheet
-from segtool.images.write import write_picture
 from segtool.model.network import Network
 from segtool.storage.run_folder import Run
 from segtool.tasks.protocol import Metric, Task

@@ -13,7 +13,7 @@ from segtool.data import batches
 from segtool.data.cache import Cache
 from segtool.errors import first_line
 from segtool.graphs import Graphs, graphs_on
-from segtool.images.tensors import sent
+from segtool.images.values.tensors import sent
 from segtool.ops.pauses import pause
 from segtool.training.step import Learner, recency
 from segtool.training.timings import StepTimer

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from segtool.bench import ops
-from segtool.ops import cpu
+from segtool.ops.records import launchers
 
 QUICK = "--size", "24x16", "--batch", "2", "--seconds", "0.01"
 
@@ -118,7 +118,7 @@ def test_ops_are_checked_before_they_are_timed(segtool, monkeypatch):
     stock = F.avg_pool2d
     monkeypatch.setattr(F, "avg_pool2d", lambda x, *window: -stock(x, *window))
     assert segtool("bench", "ops", *QUICK).code == 0
-    monkeypatch.setattr(cpu, "upsample", lambda g, small, big: big.zero_())
+    monkeypatch.setattr(launchers("cpu"), "upsample", lambda g, small, big: big.zero_())
     assert segtool("bench", "ops", *QUICK, "--json").fails_with("upsample x2: the result is wrong")
 
 

@@ -3,9 +3,9 @@ import pytest
 from pictures import SAMPLES, photo, read
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from segtool.images.levels import Range
-from segtool.images.metrics import Tally
 from segtool.images.picture import Picture
+from segtool.images.values.levels import Range
+from segtool.images.values.metrics import Tally
 
 
 def compare(picture, truth, white=255):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pictures import SAMPLES, cells, correlated_noise, read
 
-from segtool.images.noise import measure_noise
-from segtool.images.noise_making import clipped_gaussian
+from segtool.images.noise.making import clipped_gaussian
+from segtool.images.noise.measuring import measure_noise
 from segtool.images.picture import Picture
 
 SCENE = (0.2 + 0.6 * cells(0, 256))[..., None].repeat(3, 2)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pictures import save, save_tiff
 
-from segtool.images.pixel_size import pixel_size
-from segtool.images.read import ImageFile
+from segtool.images.formats.pixel_size import pixel_size
+from segtool.images.formats.read import ImageFile
 
 MICRON = "\N{MICRO SIGN}m"
 
@@ -33,10 +33,10 @@ def on_a_map(kind, projection, north):
 )
 def test_tiff(tmp_path, options, expected):
     path = save_tiff(tmp_path / "a.tif", np.zeros((8, 9), np.uint8), **options)
-    size = pixel_size(ImageFile(path).series[0])
+    size = pixel_size(ImageFile(path))
     assert size == (expected and (pytest.approx(expected[0], rel=1e-3), expected[1]))
 
 
 def test_a_scan_has_one_and_a_photograph_does_not(tmp_path):
-    scan, shot = (ImageFile(save(tmp_path / f"{n}.jpg", dpi=(n, n))).series[0] for n in (635, 350))
+    scan, shot = (ImageFile(save(tmp_path / f"{n}.jpg", dpi=(n, n))) for n in (635, 350))
     assert (pixel_size(scan), pixel_size(shot)) == ((pytest.approx(0.0016), "mm"), None)

@@ -10,10 +10,10 @@ from PIL import Image, ImageCms, ImageOps
 from PIL.ExifTags import IFD, Base
 
 from segtool.errors import SegtoolError
-from segtool.images import photo as photo_formats
+from segtool.images.formats import photo as photo_formats
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_picture
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
-from segtool.images.write import write_picture
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 

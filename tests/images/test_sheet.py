@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from pictures import photo
 
-from segtool.images.levels import Range
 from segtool.images.picture import Picture
 from segtool.images.sheet import comparison
+from segtool.images.values.levels import Range
 
 
 @pytest.mark.parametrize("step", [1, 300])

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from segtool.config.value_ranges import DType
-from segtool.images.conversion import Channels, Conversion, Pass
-from segtool.images.levels import Range
-from segtool.images.tensors import entered, left, received, sent
+from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import Range
+from segtool.images.values.tensors import entered, left, received, sent
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -11,8 +11,8 @@ from pictures import copy, photo, read, save_tiff
 from PIL import Image
 
 from segtool.errors import SegtoolError
-from segtool.images.read import ImageFile
-from segtool.images.write import write_image
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image
 
 RAMP = np.arange(256, dtype=np.uint16) * 257
 GEO = [(33550, "d", 3, (10, 10, 0), True), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True)]

@@ -6,8 +6,8 @@ from pictures import PLAIN, TINY, as_tensor, photo, random_model, save, save_tif
 from safetensors.numpy import load_file
 
 from segtool.errors import SegtoolError
+from segtool.images.formats.write import write_picture
 from segtool.images.picture import Picture
-from segtool.images.write import write_picture
 from segtool.inference import tiles
 from segtool.inference.codes import Codec
 from segtool.inference.jobs import Job

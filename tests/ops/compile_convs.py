@@ -15,7 +15,7 @@ from stub_driver import install
 from triton import knobs
 from triton.runtime.cache import _base32
 
-from segtool.ops import registry
+from segtool.ops import records
 
 COUNTED = {
     "wgmma": r"wgmma\.mma",
@@ -42,7 +42,7 @@ def launcher(source, metadata):
 
 
 install(int(sys.argv[1]), launcher, int(sys.argv[2]))
-registry.BACKENDS["meta"] = "cuda"
+records.BACKENDS["meta"] = "cuda"
 for layer in layers():
     if any(word in str(layer) for word in sys.argv[3:] or [""]):
         layer.launcher("meta")()

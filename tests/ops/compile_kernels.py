@@ -16,9 +16,11 @@ from triton import knobs
 from triton.runtime.cache import _base32
 
 from segtool.errors import SegtoolError
-from segtool.ops import cuda
+from segtool.ops import records
 from segtool.ops.arguments import Finish
 from segtool.ops.geometry import Geometry, halving, new_image, pooling
+
+cuda = records.launchers("cuda")
 
 
 def widths(ptx, instruction):

@@ -7,11 +7,12 @@ import torch
 
 from segtool.config.blocks import BlockSpec
 from segtool.config.file import load_config
-from segtool.ops import cuda
+from segtool.ops import records
 from segtool.ops.arguments import Conv, Finish
 from segtool.ops.fused_conv import launch_backward
 from segtool.ops.geometry import halving, new_image
 
+cuda = records.launchers("cuda")
 USES = {
     "infer": (torch.float16, 1, 2048, ["default", "denoise", "segment", "segnet-basic", "segnet"]),
     "train": (torch.bfloat16, 32, 128, ["default", "denoise"]),

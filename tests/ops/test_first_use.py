@@ -6,11 +6,13 @@ from conftest import HALVES
 
 from segtool import ops
 from segtool.errors import SegtoolError
-from segtool.ops import pauses, reference
+from segtool.ops import pauses
 from segtool.ops.geometry import halving
+from segtool.ops.records import launchers
 from segtool.ops.similarity import similarity
 
 first_use = pytest.importorskip("segtool.ops.cuda.first_use")
+reference = launchers("reference")
 TARGET = "cuda" if torch.cuda.is_available() else "interpreter"
 
 
@@ -50,7 +52,8 @@ def test_a_wrong_kernel_is_stopped_every_time_and_never_sees_real_data():
         sizes.append(big.shape[2:])
         reference.avg_pool(g, big, small, not count_padding)
 
-    launch, g = first_use.pooling(avg_pool, shrinks=True), halving(99, 99)._replace(ph=1, pw=1)
+    launch = first_use.checked(avg_pool, reference.avg_pool, pools=True)
+    g = halving(99, 99)._replace(ph=1, pw=1)
     x, before = torch.ones(1, 4, 99, 99), pauses.paused_seconds()
     for _ in range(2):
         with pytest.raises(SegtoolError, match="avg_pool kernel gives a wrong result on cpu"):

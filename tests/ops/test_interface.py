@@ -10,7 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from segtool import ops
 from segtool.errors import SegtoolError
-from segtool.ops import registry
+from segtool.ops import records
 from segtool.ops.cpu import native
 from segtool.ops.geometry import pooling
 
@@ -190,7 +190,7 @@ def test_without_triton_the_cpu_works_and_cuda_says_what_to_install():
     program = (
         "import sys; sys.modules['triton'] = None; import segtool, torch;"
         "print(segtool.build_model()(torch.rand(1, 3, 5, 5)).shape[-1]);"
-        f"import {registry.__name__} as r; r.backend('cuda')"
+        f"import {records.__name__} as r; r.launchers('cuda').max_pool"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "5\n"

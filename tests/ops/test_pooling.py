@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from segtool import ops
-from segtool.ops import registry
+from segtool.ops import records
 from segtool.ops.geometry import DTYPES
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
@@ -44,7 +44,7 @@ def with_grad(function, x, device="cpu"):
 
 
 def on_reference(function, x):
-    with patch.dict(registry.BACKENDS, cpu="reference"):
+    with patch.dict(records.BACKENDS, cpu="reference"):
         return with_grad(function, x)
 
 
@@ -79,7 +79,7 @@ def test_switches_are_torchs_indices_and_the_references_bytes(device, case, spec
     )
     assert_same(values.cpu().double(), expected)
     assert_same(switches.to_indices().cpu(), indices)
-    with patch.dict(registry.BACKENDS, cpu="reference"):
+    with patch.dict(records.BACKENDS, cpu="reference"):
         assert_same(switches.packed.cpu(), ops.max_pool2d(x, *geometry, ceil_mode)[1].packed)
     assert_same(ops.Switches.from_indices(indices, x.shape, *geometry).to_indices(), indices)
 

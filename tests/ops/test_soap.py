@@ -3,8 +3,8 @@ import copy
 import pytest
 import torch
 
-from segtool.ops import reference
 from segtool.ops.arguments import Moments, Rates
+from segtool.ops.reference import soap as reference
 from segtool.ops.soap import soap_step
 
 SHAPES = [

@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from segtool.config.masks import MasksConfig
 from segtool.errors import SegtoolError
-from segtool.images.mask import read_mask
-from segtool.images.mask_write import as_mask, mask_series
-from segtool.images.read import ImageFile
-from segtool.images.write import write_image
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image
+from segtool.images.masks.read import read_mask
+from segtool.images.masks.write import as_mask, mask_series
 from segtool.tasks.classes import find_classes, labels_of, take_census
 
 GREYS = np.array([0, 128, 255], np.uint8)

@@ -7,7 +7,7 @@ import torch
 from pictures import SAMPLES, WIDE, as_tensor, photo, photo_folder, rms, save
 
 from segtool import load, predict
-from segtool.images.metrics import psnr
+from segtool.images.values.metrics import psnr
 
 DENOISER = "model.encoder=[[16, 16]]", "model.decoder=[[16]]", "train.learning_rate=0.01"
 CLEAN = photo(64, 64, place=11)

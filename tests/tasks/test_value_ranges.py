@@ -7,7 +7,7 @@ from pictures import TINY, cells, identity_model, photo, random_model, rms, save
 
 from segtool import load, predict
 from segtool.errors import SegtoolError
-from segtool.images.read import ImageFile
+from segtool.images.formats.read import ImageFile
 from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
 from segtool.inference.reconstruct import reconstruct

@@ -8,9 +8,9 @@ from typing import Literal
 from torch import Tensor
 
 from segtool.ops.arguments import Conv, Finish
-from segtool.ops.cpu.batch_norm import scale_and_finish
+from segtool.ops.cpu.finish import scale_and_finish
+from segtool.ops.cpu.max_unpool import gather, scatter
 from segtool.ops.cpu.native import kernels
-from segtool.ops.cpu.pooling import gather, scatter
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.reference import conv as library
 
@@ -91,14 +91,6 @@ def sparse_conv_backward(
         dense_conv(c.reversed(), grad, weight, Finish(big))
         gather(halving(c.height, c.width), big, grad_values, switches, False)
         grad_values.masked_fill_((values == 0) & rectified, 0)
-
-
-def mark_gates(out: Tensor, gates: Tensor) -> None:
-    kernels().mark_gates(out, gates)
-
-
-def gate_and_sum(grad: Tensor, gates: Tensor | None, gated: Tensor, sums: Tensor | None) -> None:
-    kernels().gate_and_sum(grad, gates, gated, sums)
 
 
 def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:

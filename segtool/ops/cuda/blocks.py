@@ -22,7 +22,7 @@ _MOST_UNROLLED = 16  # Of a window's elements.
 
 
 @dataclass(frozen=True)
-class Plan:
+class Blocking:
     """What a kernel is compiled for. Triton 3.6 takes a number into a tuple only as a constexpr."""
 
     planar: bool
@@ -73,7 +73,7 @@ def _launch(g: Geometry, shape: torch.Size, element_size: int, fills: bool) -> l
     wide = max(pixels * planes * inner, padded) >= launch.NARROW_OFFSETS
     forms = g.is_halving, cells, unrolled, g.switch_bits
     blocks = tl.constexpr(block_lines), tl.constexpr(elements), wide
-    plan = Plan(not g.channels_last, tl.constexpr(inner), *g[5:], *forms, *blocks)
+    plan = Blocking(not g.channels_last, tl.constexpr(inner), *g[5:], *forms, *blocks)
     grid = triton.cdiv(lines, block_lines) * triton.cdiv(length, elements), 1, 1
     aligned = () if g.channels_last or g.width % 16 else (2,) if g.out_width % 16 else (2, 4)
     return launch.Launch(grid, (planes, *g[1:5]), {"P": plan}, aligned)

@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from segtool.errors import SegtoolError
-from segtool.ops import reference
 from segtool.ops.arguments import Conv, Finish
 from segtool.ops.derived import fixed_weights
 from segtool.ops.geometry import Geometry, as_channels_last, layout
 from segtool.ops.pauses import pause
+from segtool.ops.reference.max_pool import max_pool
 
 Launcher = Callable[..., None]
 
@@ -28,8 +28,13 @@ _SIZE = 6, 10
 _passed: set[tuple[Any, ...]] = set()
 
 
-def pooling(launcher: Launcher, *, shrinks: bool) -> Launcher:
+def checked(launcher: Launcher, reference: Launcher, pools: bool) -> Launcher:
+    return (_pooling if pools else _imaging)(launcher, reference)
+
+
+def _pooling(launcher: Launcher, reference: Launcher) -> Launcher:
     """For one that takes (geometry, source, result, [switches], [flag])."""
+    shrinks = [*inspect.signature(launcher).parameters][1] == "big"
 
     @lru_cache(1024)
     def meet(g: Geometry, channels: int, *rest: Any) -> None:
@@ -39,11 +44,13 @@ def pooling(launcher: Launcher, *, shrinks: bool) -> Launcher:
     def check(g: Geometry, channels: int, dtype: Any, device: Any, *flags: Any) -> None:
         big = _values(g.height, g.width, channels, g.channels_last).to(dtype)
         small, switches = g.new_small(big), g.new_switches(big)
-        reference.max_pool(g, big, small, switches)
+        max_pool(g, big, small, switches)
         given = [big, small.zero_()] if shrinks else [small, big.zero_()]
         if launcher.__name__ == "max_pool":
             switches.zero_()
-        _compare(launcher, device, g, *given, *(switches if f is Tensor else f for f in flags))
+        _compare(
+            launcher, reference, device, g, *given, *(switches if f is Tensor else f for f in flags)
+        )
 
     @wraps(launcher)
     def launch(g: Geometry, x: Tensor, out: Tensor, *rest: Any) -> None:
@@ -53,7 +60,7 @@ def pooling(launcher: Launcher, *, shrinks: bool) -> Launcher:
     return launch
 
 
-def imaging(launcher: Launcher) -> Launcher:
+def _imaging(launcher: Launcher, reference: Launcher) -> Launcher:
     """For any other. Its images are channels_last, and its parameters' names say what they hold."""
     names = [*inspect.signature(launcher).parameters]
 
@@ -64,7 +71,7 @@ def imaging(launcher: Launcher) -> Launcher:
             device = next(t.device for t in arguments if isinstance(t, Tensor))
             if device.type in CHECKED_DEVICES:
                 with pause():
-                    _compare(launcher, device, *(_tiny(name, given) for name in given))
+                    _compare(launcher, reference, device, *(_tiny(name, given) for name in given))
             _passed.add(form)
         launcher(*arguments)
 
@@ -133,14 +140,14 @@ def _seeded() -> torch.Generator:
     return torch.Generator().manual_seed(0)
 
 
-def _compare(launcher: Launcher, device: torch.device, *given: Any) -> None:
+def _compare(launcher: Launcher, reference: Launcher, device: torch.device, *given: Any) -> None:
     if device.type not in CHECKED_DEVICES:
         return
     name = launcher.__name__
     with pause(), fixed_weights(None), torch.autocast("cpu", enabled=False):
         ours = tree_map_only(Tensor, lambda t: t.to(device, copy=True), given)
         launcher(*ours)
-        getattr(reference, name)(*given)
+        reference(*given)
         pairs = zip(tree_leaves(ours), tree_leaves(given), strict=True)
         if not all(_agree(a.cpu(), b) for a, b in pairs if isinstance(a, Tensor)):
             raise SegtoolError(

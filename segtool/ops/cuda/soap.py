@@ -5,8 +5,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from segtool.ops import reference
 from segtool.ops.arguments import Moments, Rates
+from segtool.ops.reference import soap as reference
 
 _STREAMS = 12
 

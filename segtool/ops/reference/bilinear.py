@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from segtool.ops.arguments import Finish
-from segtool.ops.reference.batch_norm import scale_and_finish
+from segtool.ops.reference.finish import scale_and_finish
 
 
 def bilinear(small: Tensor, by: int, finish: Finish) -> None:

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
-from segtool.ops.arguments import GATES_PER_WORD, Conv, Finish
+from segtool.ops.arguments import Conv, Finish
 from segtool.ops.geometry import halving
-from segtool.ops.reference.batch_norm import scale_and_finish
-from segtool.ops.reference.pooling import gather, scatter
+from segtool.ops.reference.finish import scale_and_finish
+from segtool.ops.reference.max_unpool import gather, scatter
 
 
 def convolved(c: Conv, x: Tensor, weight: Tensor) -> Tensor:
@@ -48,31 +48,8 @@ def sparse_conv_backward(
         grad_values.masked_fill_((values == 0) & rectified, 0)
 
 
-def mark_gates(out: Tensor, gates: Tensor) -> None:
-    bits = F.pad(out.permute(0, 2, 3, 1) != 0, (0, -out.shape[1] % GATES_PER_WORD))
-    gates.copy_((bits.unflatten(3, (-1, GATES_PER_WORD)) << _places(gates)).sum(4))
-
-
-def behind_gates(grad: Tensor, gates: Tensor | None) -> Tensor:
-    if gates is None:
-        return grad
-    bits = gates[..., None] >> _places(gates) & 1
-    return grad.where(bits.flatten(-2)[..., : grad.shape[1]].permute(0, 3, 1, 2).bool(), 0)
-
-
-def gate_and_sum(grad: Tensor, gates: Tensor | None, gated: Tensor, sums: Tensor | None) -> None:
-    """The gradient behind a ReLU, if there was one, and its sum per channel."""
-    grad = grad if gates is None else gated.copy_(behind_gates(grad, gates))
-    if sums is not None:
-        sums.copy_(grad.sum((0, 2, 3), dtype=sums.dtype))
-
-
 def _operand(c: Conv, x: Tensor) -> Tensor:
     return x.to(c.dtype).float()
-
-
-def _places(gates: Tensor) -> Tensor:
-    return torch.arange(GATES_PER_WORD, dtype=gates.dtype, device=gates.device)
 
 
 def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:

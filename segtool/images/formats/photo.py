@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 from PIL.ExifTags import Base
 
 from segtool.errors import SegtoolError
-from segtool.images import exif
+from segtool.images.formats import exif
 from segtool.images.picture import Picture, is_sideways, upright
 from segtool.images.series import MOST_PIXELS, Series, check_size
 

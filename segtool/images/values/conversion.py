@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from segtool.config.value_ranges import DType
-from segtool.images.levels import Range
+from segtool.images.description import recast
 from segtool.images.picture import Picture
 from segtool.images.series import Facts, Series
-from segtool.images.tiff_description import recast
+from segtool.images.values.levels import Range
 
 
 class Channels(NamedTuple):

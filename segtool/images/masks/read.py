@@ -8,8 +8,8 @@ import numpy as np
 
 from segtool.config.masks import Swatch
 from segtool.errors import SegtoolError
+from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture
-from segtool.images.read import ImageFile
 
 
 @dataclass(frozen=True, eq=False)

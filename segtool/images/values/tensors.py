@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from segtool.errors import SegtoolError
-from segtool.images.conversion import Channels, Conversion, Pass
 from segtool.images.picture import largest_float
+from segtool.images.values.conversion import Channels, Conversion, Pass
 
 
 def sent(values: np.ndarray, device: torch.device) -> Tensor:

@@ -5,10 +5,10 @@ import colorsys
 import numpy as np
 
 from segtool.config.masks import MasksConfig, Swatch
-from segtool.images import palette
+from segtool.images.description import recast, with_nodata
+from segtool.images.formats import palette
 from segtool.images.picture import Picture
 from segtool.images.series import Series
-from segtool.images.tiff_description import recast, with_nodata
 
 _OPACITY = 0.4
 _HUES = "e6194b 3cb44b ffe119 4363d8 f58231 911eb4 42d4f4 f032e6 bfef45 fabed4 469990 9a6324"

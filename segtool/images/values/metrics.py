@@ -9,9 +9,9 @@ from torch import Tensor
 
 from segtool import ops
 from segtool.devices import CPU
-from segtool.images.levels import Range
 from segtool.images.picture import Picture
-from segtool.images.tensors import as_floats, sent
+from segtool.images.values.levels import Range
+from segtool.images.values.tensors import as_floats, sent
 from segtool.ops.similarity import similarity
 
 BEST_PSNR = 100.0  # Stands for a perfect match, as neither a mean nor JSON can hold infinity.

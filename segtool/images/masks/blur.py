@@ -3,7 +3,7 @@
 import numpy as np
 
 from segtool.errors import SegtoolError
-from segtool.images.mask import Mask
+from segtool.images.masks.read import Mask
 
 PIXELS, FLAT, BETWEEN, ALONE = COLUMNS = range(4)
 """The columns of `evidence`."""
@@ -114,8 +114,6 @@ def _areas(where: np.ndarray, side: int) -> np.ndarray:
 
 
 def _grown(where: np.ndarray, by: int) -> np.ndarray:
-    where = where.copy()
-    for view in (where, where.T) * by:
-        view[1:] |= view[:-1]
-        view[:-1] |= view[1:]
-    return where
+    from scipy import ndimage  # Slow to import, and seldom needed.
+
+    return np.asarray(ndimage.maximum_filter(where, 2 * by + 1))

@@ -10,12 +10,12 @@ from PIL import Image, UnidentifiedImageError
 
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError, first_line
-from segtool.images import png
-from segtool.images.levels import Levels, Range, enclosing, measure, overall, typical
-from segtool.images.photo import PhotoReader
+from segtool.images.formats import png
+from segtool.images.formats.photo import PhotoReader
+from segtool.images.formats.tiff_read import TiffReader
 from segtool.images.picture import Picture
 from segtool.images.series import MOST_PIXELS, Series
-from segtool.images.tiff_read import TiffReader
+from segtool.images.values.levels import Levels, Range, enclosing, measure, overall, typical
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLANES_MEASURED = 9

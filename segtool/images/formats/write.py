@@ -7,13 +7,13 @@ import numpy as np
 
 from segtool.errors import SegtoolError, UsageError, first_line
 from segtool.files import require_suffix, writing
-from segtool.images import palette
-from segtool.images.levels import enclosing, measure, overall
-from segtool.images.photo import LOSSY_SUFFIXES, WRITERS, write_photo
+from segtool.images.formats import palette
+from segtool.images.formats.photo import LOSSY_SUFFIXES, WRITERS, write_photo
+from segtool.images.formats.png import write_png
+from segtool.images.formats.tiff_write import write_tiff
 from segtool.images.picture import Picture, alpha_as, opaque, stored_as
-from segtool.images.png import write_png
 from segtool.images.series import Series
-from segtool.images.tiff_write import write_tiff
+from segtool.images.values.levels import enclosing, measure, overall
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 WRITABLE = (".png", *TIFF_SUFFIXES, *WRITERS)

@@ -13,11 +13,11 @@ import numpy as np
 import tifffile
 from PIL import TiffImagePlugin
 
-from segtool.images import exif, palette
+from segtool.images.description import descriptions, page_shape
+from segtool.images.formats import exif, palette
+from segtool.images.formats.tiff_read import inverted, nodata_value
 from segtool.images.picture import Picture, alpha_as
 from segtool.images.series import Series
-from segtool.images.tiff_description import descriptions, page_shape
-from segtool.images.tiff_read import inverted, nodata_value
 
 _SOFTWARE, _DESCRIPTION, _ASCII, _LONG = 305, 270, 2, 4
 _LARGEST_CLASSIC = (1 << 32) - (1 << 27)

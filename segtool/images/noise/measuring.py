@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool import ops
-from segtool.images.noise_making import banded_field, filtered_field
+from segtool.images.noise.making import banded_field, filtered_field
 from segtool.images.picture import as_tensor
 
 _BLOCK, _CELL = 32, 8  # Spectra come from blocks, and strengths from the smaller cells.

@@ -15,8 +15,8 @@ from isal import isal_zlib
 from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
-from segtool.images import exif
-from segtool.images.photo import (
+from segtool.images.formats import exif
+from segtool.images.formats.photo import (
     assemble,
     describe,
     has_grey_palette,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from segtool.ops.arguments import GATES_PER_WORD, Finish
 from segtool.ops.cuda.blocks import over_windows
-from segtool.ops.cuda.max_pooling import best_of_four
+from segtool.ops.cuda.max_pool import best_of_four
 from segtool.ops.cuda.rows import over_rows, row_site
 from segtool.ops.cuda.switches import store_switches
 from segtool.ops.cuda.windows import load_big, store_big, store_small, tap, widen, window_site

@@ -15,11 +15,11 @@ from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from segtool.errors import SegtoolError
-from segtool.images import exif, palette
-from segtool.images.photo import as_rgb, srgb_profile
+from segtool.images.description import CARRIED_TAGS, NODATA
+from segtool.images.formats import exif, palette
+from segtool.images.formats.photo import as_rgb, srgb_profile
 from segtool.images.picture import Picture, is_sideways, opaque, stored_as, upright
 from segtool.images.series import Resolution, Series, TiffLayout, holds
-from segtool.images.tiff_description import CARRIED_TAGS, NODATA
 
 _DESCRIPTION, _ORIENTATION, _SOFTWARE, _ASCII = 270, 274, 305, 2
 _THUMBNAILS = ("Thumbnail", "Label", "Macro")  # What slide scanners put beside the slide.

@@ -1,0 +1,1 @@
+"""Measuring a picture's noise, and making more like it."""

@@ -1,0 +1,1 @@
+"""Ranges of values, their way into the network and back, and scores."""
