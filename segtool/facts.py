@@ -28,22 +28,22 @@ def describe_installation() -> dict[str, Any]:
 
 
 def describe_model(model: Network) -> dict[str, Any]:
-    shape = model.config.model
+    arch = model.config.model
     return {
         "fingerprint": fingerprint(model),
         "config": model.config.model_dump(exclude_none=True),
-        "parameters": shape.parameters,
-        "has_code": shape.has_code,
-        "input_channels": shape.channels,
-        "output_channels": shape.output_channels,
-        "latent_channels": shape.latent_channels,
-        "latent_stride": shape.grid,
-        "latent_values_per_pixel": shape.latent_per_pixel,
-        "switch_bits_per_pixel": shape.switch_bits_per_pixel,
+        "parameters": arch.parameters,
+        "has_code": arch.has_code,
+        "input_channels": arch.channels,
+        "output_channels": arch.output_channels,
+        "latent_channels": arch.latent_channels,
+        "latent_stride": arch.grid,
+        "latent_values_per_pixel": arch.latent_per_pixel,
+        "switch_bits_per_pixel": arch.switch_bits_per_pixel,
         "code_bits_per_pixel": (
             None
-            if shape.latent_step or not shape.has_code
-            else 32 * shape.latent_per_pixel + shape.switch_bits_per_pixel
+            if arch.latent_step or not arch.has_code
+            else 32 * arch.latent_per_pixel + arch.switch_bits_per_pixel
         ),
     }
 

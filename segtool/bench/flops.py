@@ -31,10 +31,10 @@ def flops_of(op: Any, args: tuple[Any, ...], result: Any) -> int | None:
     from torch.utils.flop_counter import flop_registry  # Slow to import.
 
     name = op.name().partition(".")[0]
-    if formula := flop_registry.get(_ALIKE.get(op.overloadpacket, op.overloadpacket)):
-        return int(formula(*args, out_val=result))
     if multiplies := _MULTIPLIES.get(name.partition("::")[2]):
         return 2 * multiplies(*args)
+    if formula := flop_registry.get(_ALIKE.get(op.overloadpacket, op.overloadpacket)):
+        return int(formula(*args, out_val=result))
     home, _, short = name.partition("::")
     tagged = any(tag.name in ("pointwise", "reduction") for tag in op.tags)
     if tagged or home == "segtool" or (home == "aten" and _ONE_PASS.fullmatch(short)):
@@ -52,11 +52,17 @@ def _lstm(x: Tensor, from_input: Tensor, from_state: Tensor, *_: Any) -> int:
     return x.shape[:-1].numel() * (from_input.numel() + from_state.numel())
 
 
-# What torch's own counter lacks.
+def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> int:
+    transposed, wanted = rest[4], rest[-1]
+    return (x if transposed else grad)[:, 0].numel() * weight.numel() * sum(wanted[:2])
+
+
+# What torch's own counter lacks. It also forgets a convolution's groups in the backward pass.
 _MULTIPLIES: dict[str, Callable[..., int]] = {
     **{name: count for op in OPS.values() for name, count in op.multiplies.items()},
     **dict.fromkeys(["mv", "dot"], lambda a, _: a.numel()),
     "addmv": lambda _, a, *rest: a.numel(),
+    "convolution_backward": _convolution_backward,
     "mkldnn_rnn_layer": _lstm,
     "mkldnn_rnn_layer_backward": lambda *args: 2 * _lstm(*args),
 }

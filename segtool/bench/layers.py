@@ -15,7 +15,7 @@ from segtool.bench.foreign import copy_of
 from segtool.bench.layer_table import PrintableProfile
 from segtool.bench.profile import Profile, Row, Times
 from segtool.bench.timing import Timing, take_turns
-from segtool.config.blocks import BlockSpec
+from segtool.config.steps import Block
 from segtool.devices import hardware, synchronize
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
@@ -188,7 +188,7 @@ def _row(call: Call, samples: list[list[float]]) -> Row:
     module = call.module
     kind = getattr(module, "original_name", type(module).__name__)  # TorchScript's.
     if isinstance(module, Chain) or (
-        call.is_leaf and isinstance(getattr(module, "spec", 0), BlockSpec)
+        call.is_leaf and isinstance(getattr(module, "spec", 0), Block)
     ):
         kind = getattr(module, "spec", module).summary
     return Row(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from segtool.devices import require_memory
 from segtool.errors import UsageError
 from segtool.images.formats.read import ImageFile
+from segtool.model import costs
 from segtool.model.network import Network, build_model
 from segtool.storage.model_file import load
 
@@ -32,7 +33,7 @@ def make_input(model: nn.Module, shape: Shape, image: Path | None, device: torch
     batch, _, height, width = shape
     needed = 16 * math.prod(shape)
     if isinstance(model, Network):
-        needed += 2 * model.config.model.memory(batch, height, width, training=True)
+        needed += 2 * costs.memory(model.config.model, batch, height, width, training=True)
     require_memory(device, needed, f"a batch of {batch} at {width}x{height}")
     x = _spectral_noise(shape) if image is None else _crops(image, shape)
     layout = torch.channels_last if isinstance(model, Network) else torch.contiguous_format

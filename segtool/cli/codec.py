@@ -92,7 +92,8 @@ def export(
     """Write a model as ONNX, with free batch, height and width."""
     from segtool.cli import output
     from segtool.files import require_suffix, write_file
-    from segtool.model.onnx_graph import OPSET, to_onnx
+    from segtool.model.onnx_graph import to_onnx
+    from segtool.model.onnx_steps import OPSET
     from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.errors import SegtoolError, first_line
 
 _PRESETS = Path(__file__).parent / "presets"

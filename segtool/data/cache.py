@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example, Prepare
 from segtool.limits import usable_memory
+from segtool.model import costs
 
 WHOLE_BYTES, ROLLING_BYTES = 450_000_000, 300_000_000
 _FIRST_PIXELS, _FIRST_PICTURES = 150_000_000, 256
@@ -65,7 +66,7 @@ class Cache:
         if not self.streaming:
             self.examples = dataset.required(dataset.load_all(prepare))
             return
-        work = config.train.batch * config.train.crop**2 * config.model.multiplies_per_pixel
+        work = config.train.batch * config.train.crop**2 * costs.multiplies_per_pixel(config.model)
         self._income = work / _PRICE
         each = max(dataset.pixels // len(dataset.sources), 1)
         fitting = self._capacity // (min(each, _KEPT_PIXELS) * dataset.nbytes // dataset.pixels)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.config.sections import ModelConfig
+from segtool.config.architecture import Architecture
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError
 from segtool.files import destination
@@ -25,8 +25,8 @@ from segtool.inference.jobs import Job
 from segtool.inference.pipeline import read_planes
 from segtool.inference.predictor import Predictor
 from segtool.inference.tiles import Tile
-from segtool.model.layers import Bridge
 from segtool.model.network import Code
+from segtool.model.stock import Bridge
 from segtool.ops import Switches
 from segtool.ops.geometry import halving
 from segtool.storage.code_file import (
@@ -224,7 +224,7 @@ def _coded_bytes(sizes: list[tuple[str, int]]) -> dict[str, int]:
     return {kind: sum(size for name, size in sizes if name.startswith(kind)) for kind in kinds}
 
 
-def _layout(shape: ModelConfig, part: Part) -> Layout:
+def _layout(shape: Architecture, part: Part) -> Layout:
     """Of the tensors whose size follows from the header."""
     series, rows = part.series, part.series.planes * len(part.conversion.passes)
 
@@ -244,7 +244,7 @@ def _layout(shape: ModelConfig, part: Part) -> Layout:
     return layout
 
 
-def _checked(shape: ModelConfig, part: Part, tensors: Tensors) -> Tensors:
+def _checked(shape: Architecture, part: Part, tensors: Tensors) -> Tensors:
     """Expanded, and known to be what the header and the model call for."""
     layout = _layout(shape, part)
     tensors = expanded(tensors, layout, shape.latent_step)

@@ -78,7 +78,7 @@ class Segmenter:
             for top in range(0, len(pixels), step)
         )
         x = torch.cat([shrunk(strip, self._shrink) for strip in strips], 2)
-        channels = self.network.shape.channels
+        channels = self.network.architecture.channels
         return x.mean(1, keepdim=True) if channels < x.shape[1] else x.expand(-1, channels, -1, -1)
 
     def _strips(self, scores: Tensor, tile: Tile) -> Iterator[tuple[slice, Tensor]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from segtool.devices import memory_of, require_memory
+from segtool.model import costs
 from segtool.model.network import Network
 
 _TILE_MEMORY = {"cpu": 1 << 27}
@@ -47,10 +48,12 @@ class Tile(NamedTuple):
 def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Iterator[Tile]:
     """`side` is the kept part's, rounded up to the grid. By default it suits the model."""
     shape = model.config.model
-    margin = _round_up(shape.reach, shape.grid) * shape.shrink
+    margin = _round_up(costs.reach(shape), shape.grid) * shape.shrink
     side = _round_up(side or _default_side(model) * shape.shrink, shape.grid * shape.shrink)
     seen = [min(length, side + 2 * margin) for length in size]
-    needed = shape.memory(1, seen[0] // shape.shrink, seen[1] // shape.shrink, training=False)
+    needed = costs.memory(
+        shape, 1, seen[0] // shape.shrink, seen[1] // shape.shrink, training=False
+    )
     require_memory(model.device, needed, f"a tile of {seen[1]}x{seen[0]}")
 
     def spans(length: int) -> Iterator[tuple[slice, slice]]:
@@ -70,7 +73,7 @@ def _default_side(model: Network) -> int:
     memory = min(_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY), memory_of(model.device) / 4)
     fitting = (memory / per_pixel) ** 0.5
     # A long reach earns up to twice the memory, to keep the margins a small part of the work.
-    return int(max(fitting, min(28 * shape.reach, 1.4 * fitting), 4 * shape.reach))
+    return int(max(fitting, min(28 * costs.reach(shape), 1.4 * fitting), 4 * costs.reach(shape)))
 
 
 def _round_up(value: int, step: int) -> int:

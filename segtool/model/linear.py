@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from segtool.config.sections import ModelConfig
+from segtool.config.architecture import Architecture
 
 _COLOUR_COST = 3  # Colour is this much coarser than brightness, in photographs and to the eye.
 
@@ -16,13 +16,11 @@ class _Transform(nn.Module):
     weight: Tensor
     transformed: Callable[..., Tensor]
 
-    def __init__(self, shape: ModelConfig) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.grid, self.overlap = shape.grid, shape.linear_overlap
-        basis = F.pad(
-            _cosines(shape.channels, self.grid, shape.linear_channels), [self.overlap] * 4
-        )
-        if shape.linear_learns:
+        self.grid, self.overlap = arch.grid, arch.linear_overlap
+        basis = F.pad(_cosines(arch.channels, self.grid, arch.linear_channels), [self.overlap] * 4)
+        if arch.linear_learns:
             self.weight = nn.Parameter(basis)
         else:
             self.register_buffer("weight", basis)

@@ -1,7 +1,7 @@
-"""The encoder-decoder."""
+"""The whole network: a SegNet, and the linear branch, rounds and shrinking around it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -10,11 +10,13 @@ from torch.nn import functional as F
 
 from segtool import ops
 from segtool.config.file import load_config
-from segtool.config.sections import Config
-from segtool.model.layers import Bridge, FusedBlock, StockBlock, cropped, enlarged, merged
+from segtool.config.tables import Config
+from segtool.model.fused import FusedBlock
 from segtool.model.linear import Analysis, Synthesis
-from segtool.ops.chain import Link, conv_chain
-from segtool.ops.derived import current_store, derived
+from segtool.model.segnet import Decoder, Encoder
+from segtool.model.stock import Bridge, StockBlock, cropped, enlarged
+from segtool.ops.chain import conv_chain
+from segtool.ops.derived import current_store
 from segtool.ops.geometry import as_channels_last, is_channels_last, layout
 from segtool.ops.records import conv_dtype
 
@@ -45,40 +47,35 @@ class Network(nn.Module):
         if backend not in _BLOCKS:
             raise ValueError(f"backend must be 'segtool' or 'torch', got {backend!r}")
         self.config = config
-        self.shape = shape = config.model
+        self.architecture = arch = config.model
         self._pool: Any = ops.avg_pool2d if backend == "segtool" else F.avg_pool2d
         self._enlarge: Any = ops.upsample_bilinear2d if backend == "segtool" else enlarged
         self.linear = nn.ModuleDict()
-        if shape.linear:
-            self.linear.update({"encoder": Analysis(shape), "decoder": Synthesis(shape)})
-        self.encoder, self.decoder = nn.ModuleDict(), nn.ModuleDict()
-        for spec in shape.blocks:
+        if arch.linear:
+            self.linear.update({"encoder": Analysis(arch), "decoder": Synthesis(arch)})
+        self.encoder, self.decoder = Encoder(), Decoder()
+        for spec in arch.blocks:
             getattr(self, spec.half)[spec.name] = _BLOCKS[backend](spec)
-        if shape.means:
-            means, spreads = torch.tensor([shape.means, shape.spreads])[..., None, None]
+        if arch.means:
+            means, spreads = torch.tensor([arch.means, arch.spreads])[..., None, None]
             self.gains = nn.Buffer(1 / spreads, persistent=False)
             self.offsets = nn.Buffer(-means / spreads, persistent=False)
-        self._links: list[Link] = []
+        self._links: list[Any] = []
         self._initialise()
 
     def chain(self) -> None:
         """From now on, trains a round as one autograd node if it can, and no hook is watching.
         There is then no second derivative, and the parameters must stay the same objects."""
-        shape, blocks = self.shape, list(self.blocks())
-        if shape.pooling != "max" or shape.batch_norm or shape.smooth or shape.latent_step:
-            return
-        if isinstance(blocks[0], FusedBlock):
-            self._links = [block.link() for block in blocks]
+        links = [block.link() for block in self.blocks() if isinstance(block, FusedBlock)]
+        self._links = links if all(links) and not self.architecture.latent_step else []
 
     def forward(self, x: Tensor, rounds: int | None = None, shrink: int | None = None) -> Tensor:
         """Fewer `rounds` are faster and coarser. None at all leaves the linear branch alone.
 
         `shrink` replaces the model's, for an input that has been shrunk already.
         """
-        shrink, rounds = (
-            shrink or self.shape.shrink,
-            self.shape.rounds if rounds is None else rounds,
-        )
+        shrink = shrink or self.architecture.shrink
+        rounds = self.architecture.rounds if rounds is None else rounds
         *_, out = self._code(small := shrunk(x, shrink, self._pool), rounds, finish=True)
         if out is None:
             raise ValueError("with no linear branch, the model needs at least one round")
@@ -87,16 +84,16 @@ class Network(nn.Module):
         return out.contiguous(memory_format=layout(is_channels_last(x)))
 
     def encode(self, x: Tensor) -> Code:
-        latents, bridges, _ = self._code(x, self.shape.rounds, finish=False)
+        latents, bridges, _ = self._code(x, self.architecture.rounds, finish=False)
         return Code(torch.cat(latents, 1).to(x.dtype), bridges, (x.shape[2], x.shape[3]))
 
     def decode(self, code: Code) -> Tensor:
-        shape, depth = self.shape, len(self.shape.encoder)
-        if shape.residual or shape.shrink > 1:
+        arch, depth = self.architecture, len(self.architecture.encoder)
+        if arch.residual or arch.shrink > 1:
             raise ValueError("a residual or shrinking model needs more than its code holds")
-        widths = [shape.linear_channels, *[shape.encoder[-1][-1]] * shape.rounds]
+        widths = [arch.linear_channels, *[arch.encoder[-1][-1]] * arch.rounds]
         linear, *pooled = code.latent.split(widths, 1)
-        out = self.linear["decoder"](linear, code.bridges[0].size) if shape.linear else None
+        out = self.linear["decoder"](linear, code.bridges[0].size) if arch.linear else None
         for number, latent in enumerate(map(as_channels_last, pooled)):
             out = self._up(latent, code.bridges[number * depth :], out, rectified=False)
         assert out is not None
@@ -106,72 +103,49 @@ class Network(nn.Module):
         self, x: Tensor, rounds: int, finish: bool
     ) -> tuple[list[Tensor], list[Bridge], Tensor | None]:
         """The encoder decodes all but the last round, to know what is left for the next."""
-        shape = self.shape
-        if x.dim() != 4 or x.shape[1] != shape.channels:
-            raise ValueError(f"the model takes (N, {shape.channels}, H, W), got {tuple(x.shape)}")
-        x = x.clamp(0, 1) if shape.clamp_input else x
-        x = torch.addcmul(self.offsets, x, self.gains) if shape.means else x - MID_GREY
+        arch = self.architecture
+        if x.dim() != 4 or x.shape[1] != arch.channels:
+            raise ValueError(f"the model takes (N, {arch.channels}, H, W), got {tuple(x.shape)}")
+        x = x.clamp(0, 1) if arch.clamp_input else x
+        x = torch.addcmul(self.offsets, x, self.gains) if arch.means else x - MID_GREY
         latents, every_bridge, out = [], [], None
-        if shape.linear:
-            height, width = shape.working_size(x.shape[2], x.shape[3])
+        if arch.linear:
+            height, width = arch.working_size(x.shape[2], x.shape[3])
             if (height, width) != x.shape[2:]:
                 x = F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]), "replicate")
             latents.append(self._rounded(self.linear["encoder"](x := as_channels_last(x))))
             out = self.linear["decoder"](latents[0], x.shape[2:])
         for number in range(rounds):
             rest = x if out is None else x - out
-            out = x if out is None and shape.residual else out
+            out = x if out is None and arch.residual else out
             chains = finish and self._links and torch.is_grad_enabled() and not self._forward_hooks
             if chains and (dtype := conv_dtype(rest, self._links[0].weight)):
                 out = conv_chain(rest, self._links, out, dtype)
                 continue
-            latent, bridges = self._down(rest)
+            latent, bridges = self.encoder.down(rest)
             del rest  # Or it would add to the decoder's peak.
-            latents.append(latent)
+            latents.append(latent := self._rounded(latent))
             every_bridge += bridges
             if finish or number < rounds - 1:
-                out = self._up(latent, bridges, out, rectified=shape.latent_step is None)
+                out = self._up(latent, bridges, out, rectified=arch.latent_step is None)
         return latents, every_bridge, out
 
-    def _down(self, x: Tensor) -> tuple[Tensor, list[Bridge]]:
-        bridges = []
-        for block in self.blocks("encoder"):
-            out, switches = block(x)
-            if block.spec.pool:
-                skip = x if block.spec.skip else None
-                bridges.append(Bridge((x.shape[2], x.shape[3]), switches, skip))
-            x = out
-        return self._rounded(x), bridges
-
-    def _up(
-        self, x: Tensor, bridges: list[Bridge], so_far: Tensor | None, rectified: bool
-    ) -> Tensor:
-        """`rectified` says that the latent comes straight from the encoder's last ReLU."""
-        blocks = list(self.blocks("decoder"))
-        if current_store() is not None and not (
+    def _up(self, x: Tensor, bridges: list[Bridge], plus: Tensor | None, rectified: bool) -> Tensor:
+        fixed = current_store() is not None and not (
             self.training or torch.is_grad_enabled() or self._forward_hooks
-        ):
-            blocks = derived(merged, *blocks)
-        for block in blocks:
-            spec = block.spec
-            bridge = bridges[spec.level] if spec.unpool else None
-            # The last kernel can add what there is so far, as it would a skip.
-            if bridge and spec.name == "out" and bridge.skip is None:
-                bridge, so_far = bridge._replace(skip=so_far), None
-            x, rectified = block(x, bridge, rectified)[0], spec.relu
-        return x if so_far is None else so_far + x
+        )
+        return self.decoder.up(x, bridges, plus, rectified, fixed)
 
     def _rounded(self, latent: Tensor) -> Tensor:
-        if (step := self.shape.latent_step) is None:
+        if (step := self.architecture.latent_step) is None:
             return latent
         latent = latent.to(next(self.parameters()).dtype)
         rounded = (latent.detach() / step).round() * step
         # Adding exactly zero lets the gradient through as if nothing were rounded.
         return rounded + (latent - latent.detach()) if latent.requires_grad else rounded
 
-    def blocks(self, *halves: str) -> Iterator[Any]:
-        for half in halves or ("encoder", "decoder"):
-            yield from getattr(self, half).values()
+    def blocks(self) -> list[Any]:
+        return [*self.encoder.values(), *self.decoder.values()]
 
     @property
     def device(self) -> torch.device:
@@ -200,7 +174,7 @@ class Network(nn.Module):
         for block in self.blocks():
             if block.conv.bias is not None:
                 block.conv.bias.zero_()
-        if self.shape.residual:  # So that it starts by changing next to nothing.
+        if self.architecture.residual:  # So that it starts by changing next to nothing.
             block.conv.weight.mul_(0.01)
 
 
@@ -211,5 +185,13 @@ def shrunk(x: Tensor, by: int, pool: Callable[..., Tensor] = ops.avg_pool2d) -> 
 def build_model(
     config: str | os.PathLike[str] | Config = "default", backend: Backend = "segtool"
 ) -> Network:
-    """An untrained model from a preset's name or a TOML file."""
+    """Makes an untrained model.
+
+    Args:
+        config: A preset's name, or a TOML file.
+        backend: "segtool" for the fused kernels, or "torch" for the same network on stock layers.
+
+    Returns:
+        A module that takes (N, C, H, W) values in 0..1, at any size.
+    """
     return Network(config if isinstance(config, Config) else load_config(config), backend)

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from torch import Tensor
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.cache import CacheState
 from segtool.data.find import RUN_MARK, RUN_PICTURES
 from segtool.errors import SegtoolError, first_line

@@ -1,6 +1,6 @@
 """What a network can be taught. A task is one file, and a line in the table here."""
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.errors import SegtoolError, UsageError
 from segtool.tasks.denoise import Denoise
 from segtool.tasks.pairs import Pairs

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.config.sections import NoiseConfig
+from segtool.config.tables import NoiseConfig
 from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.example import Example

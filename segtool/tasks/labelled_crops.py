@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from segtool.config.sections import Config, ModelConfig
+from segtool.config.architecture import Architecture
+from segtool.config.tables import Config
 from segtool.data.batches import Sample
 from segtool.data.example import Example, turned
 from segtool.images.picture import as_tensor, as_values, stored_as
@@ -107,7 +108,9 @@ def draw(examples: list[Example], config: Config, rng: np.random.Generator) -> S
     return Sample(turned(x, chosen.turn), turned(labels, chosen.turn))
 
 
-def relit(x: Tensor, gamma: Tensor | float, contrast: Tensor | float, shape: ModelConfig) -> Tensor:
+def relit(
+    x: Tensor, gamma: Tensor | float, contrast: Tensor | float, shape: Architecture
+) -> Tensor:
     x = x * contrast + (1 - contrast) * fmean(shape.means or [0.5])
     return (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x)
 
@@ -132,7 +135,7 @@ def _placed(
     )
 
 
-def _lighting(shape: ModelConfig, rng: np.random.Generator) -> tuple[float, float, np.ndarray]:
+def _lighting(shape: Architecture, rng: np.random.Generator) -> tuple[float, float, np.ndarray]:
     """Faint contrast would drown in a change of exposure, so it gets less of one."""
     mean = fmean(shape.means or [0.5])
     strength = min(2 * fmean(shape.spreads or [0.25]) / max(abs(mean), 1e-6), 1)

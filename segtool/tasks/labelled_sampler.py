@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.batches import Batch
 from segtool.data.cache import Cache
 from segtool.data.crop_buffer import Piece, swapped, turned_steps

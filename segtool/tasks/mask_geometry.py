@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.images.masks.overlap import Confusion
 
 _SMALLEST_SIDE = 160  # Of a shrunk picture.

@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from segtool.config.sections import MOST_CHANNELS, Config
+from segtool.config.architecture import MOST_CHANNELS
+from segtool.config.tables import Config
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.errors import SegtoolError

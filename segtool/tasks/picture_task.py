@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from segtool import ops
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset

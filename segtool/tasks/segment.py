@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.config.sections import MOST_CHANNELS, Config
+from segtool.config.architecture import MOST_CHANNELS
+from segtool.config.tables import Config
 from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset

@@ -11,7 +11,7 @@ from statistics import fmean, median
 import numpy as np
 import torch
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.batches import Batch, Sample
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset

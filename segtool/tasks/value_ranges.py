@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.dataset import Dataset, Kind
 from segtool.images.formats.read import ImageFile
 from segtool.images.values.levels import (

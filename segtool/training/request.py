@@ -16,7 +16,7 @@ from segtool.config.file import (
     read_overrides,
     read_tables,
 )
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.data.find import find_named
 from segtool.errors import SegtoolError, UsageError
 from segtool.model.network import Network

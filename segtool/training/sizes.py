@@ -2,8 +2,9 @@
 
 import torch
 
-from segtool.config.sections import Config
+from segtool.config.tables import Config
 from segtool.devices import memory_of
+from segtool.model import costs
 from segtool.tasks import task_of
 
 # Below about this many pixels, a GPU's step is all launches.
@@ -26,7 +27,7 @@ def sized_for(device: torch.device, config: Config, chosen: set[str], inherited:
     if device.type != "cpu":
         crop = crop if keeps_crop else max(crop, _GPU_CROP)
         wanted = (_GPU_PIXELS_OF_MASKS if segments else _GPU_PIXELS) // crop**2
-        fitting = memory_of(device) // 3 // config.model.memory(1, crop, crop, training=True)
+        fitting = memory_of(device) // 3 // costs.memory(config.model, 1, crop, crop, training=True)
         batch = max(batch, min(wanted, fitting, 256))
     elif inherited and batch * crop**2 >= _GPU_PIXELS_OF_MASKS // 2:
         crop = crop if keeps_crop else min(crop, max(_CPU_CROP, _FEWEST_CELLS * config.model.grid))

@@ -19,6 +19,7 @@ from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset, Source
 from segtool.data.find import Warn
 from segtool.devices import require_memory
+from segtool.model import costs
 from segtool.model.network import Network
 from segtool.precision import exact_float32, inner_type
 from segtool.storage.model_file import load
@@ -117,7 +118,7 @@ def prepare(
         task.narrow(dataset)
         run = stored or request.new_run(task.fitted(dataset), device)
         config, crop, task = run.config, run.config.train.crop, task_of(run.config)
-        needed = config.model.memory(config.train.batch, crop, crop, training=True)
+        needed = costs.memory(config.model, config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
         spares = task.spares if task.metric.ranks else None
         held = dataset.hold_out(config.train.validation, task.example, spares)

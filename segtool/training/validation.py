@@ -13,7 +13,7 @@ from segtool.tasks.protocol import Task
 @torch.no_grad()
 def settle_batch_norm(model: Network, task: Task, batches: Iterable[Batch]) -> None:
     """Measure BatchNorm's statistics afresh. Running averages lag far behind in a short run."""
-    norms = [block.norm for block in model.blocks() if block.norm is not None]
+    norms = [each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)]
     if not norms:
         return
     momentum = norms[0].momentum

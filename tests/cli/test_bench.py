@@ -116,7 +116,7 @@ def test_ops_are_checked_before_they_are_timed(segtool, monkeypatch):
     assert len({(row["op"], row["direction"], row["layout"]) for row in rows}) == 30
     assert "of floor" in segtool("bench", "ops", *QUICK, "--dtype", "bfloat16").out
     stock = F.avg_pool2d
-    monkeypatch.setattr(F, "avg_pool2d", lambda x, *window: -stock(x, *window))
+    monkeypatch.setattr(F, "avg_pool2d", lambda *given, **named: -stock(*given, **named))
     assert segtool("bench", "ops", *QUICK).code == 0
     monkeypatch.setattr(launchers("cpu"), "upsample", lambda g, small, big: big.zero_())
     assert segtool("bench", "ops", *QUICK, "--json").fails_with("upsample x2: the result is wrong")

@@ -5,6 +5,7 @@ from pictures import random_model
 from segtool import predict
 from segtool.errors import SegtoolError
 from segtool.inference.tiles import cut
+from segtool.model import costs
 
 NARROW_BASIC = "segnet-basic", "model.encoder=[[8], [8]]", "model.decoder=[[8], [8]]"
 
@@ -38,7 +39,7 @@ def test_a_tile_of_a_huge_picture_stays_small_and_the_work_is_linear():
     model = random_model()
     for side in 3_000, 10_000, 22_000:
         sizes = [[s.stop - s.start for s in tile.seen] for tile in cut(model, (side, side))]
-        assert max(model.config.model.memory(1, *size, False) for size in sizes) < 300e6
+        assert max(costs.memory(model.config.model, 1, *size, False) for size in sizes) < 300e6
         assert sum(height * width for height, width in sizes) < 1.15 * side**2
 
 

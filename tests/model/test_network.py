@@ -158,7 +158,7 @@ def test_a_network_with_other_channels_adopts_weights_and_sees_grey_alike():
 @pytest.mark.parametrize("preset", ["default", "compact", "bottleneck"])
 def test_the_code_is_all_that_the_decoder_needs(preset):
     model, x = random_model(preset), torch.rand(2, 3, 21, 26)
-    code, shape = model.encode(x), model.shape
+    code, shape = model.encode(x), model.architecture
     assert code.latent.shape == (2, 64 * shape.latent_per_pixel, 3, 4)
     assert len(code.bridges) == 3 * shape.rounds and all(b.skip is None for b in code.bridges)
     bits = sum(8 * b.switches.nbytes for b in code.bridges if b.switches)

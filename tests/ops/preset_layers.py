@@ -1,12 +1,11 @@
 """Each convolution of the presets, as calls of the CUDA launchers on tensors that hold anything."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
-from segtool.config.blocks import BlockSpec
 from segtool.config.file import load_config
+from segtool.config.steps import Block
 from segtool.ops import records
 from segtool.ops.arguments import Conv, Finish
 from segtool.ops.fused_conv import launch_backward
@@ -22,22 +21,22 @@ USES = {
 class Layer(NamedTuple):
     use: str
     way: str
-    spec: BlockSpec
+    spec: Block
 
     def __str__(self):
         s = self.spec
-        ends = "unpool " * (s.unpool == "max") + "{}" + " pool" * (s.pool == "max")
+        ends = "unpool " * ("unpool" in s.steps) + "{}" + " pool" * ("max_pool" in s.steps)
         shape = f"{s.inputs}>{s.outputs} {s.kernel}x{s.kernel}"
         return f"{self.use} {self.way} {ends.format(shape)}"
 
     def conv(self, batch=None):
         s, (dtype, usual, side, _) = self.spec, USES[self.use]
-        side >>= s.level + (s.unpool == "bilinear")
+        side >>= s.level + ("bilinear" in s.steps)
         return Conv(batch or usual, side, side, s.inputs, s.outputs, s.kernel, False, dtype)
 
     def launcher(self, device, batch=None):
         s, c = self.spec, self.conv(batch)
-        g, up, down = halving(c.height, c.width), s.unpool == "max", s.pool == "max"
+        g, up, down = halving(c.height, c.width), "unpool" in s.steps, "max_pool" in s.steps
 
         def image(channels, small):
             like = torch.empty(c.batch, device=device, dtype=c.dtype if channels > 3 else None)
@@ -47,10 +46,10 @@ class Layer(NamedTuple):
         switches = g.new_switches(x if up else out).random_()
         weight = torch.randn(s.outputs, s.inputs, s.kernel, s.kernel, device=device)
         if self.way == "forward":
-            adds = s.unpool and (s.skip or s.outputs == 3)
-            scale = weight.new_ones(s.outputs) if s.norm else None
-            shift = weight.new_ones(s.outputs) if s.bias or s.norm else None
-            terms = out.clone() if adds else None, scale, shift, s.relu
+            adds = s.grows and (s.skip or s.outputs == 3)
+            scale = weight.new_ones(s.outputs) if "norm" in s.steps else None
+            shift = weight.new_ones(s.outputs) if s.bias or "norm" in s.steps else None
+            terms = out.clone() if adds else None, scale, shift, "relu" in s.steps
             finish = Finish(out, *terms, switches if down else None)
             if up:
                 return lambda: cuda.sparse_conv(c, x, switches, weight, finish)
@@ -67,7 +66,7 @@ def layers():
         for preset in presets:
             blocks = load_config(preset).model.blocks
             if preset == "segnet-basic":  # As its last two layers are merged.
-                blocks.append(replace(blocks[-2], outputs=3, norm=False, bias=True))
+                blocks.append(blocks[-2]._replace(outputs=3, steps=("unpool", "conv"), bias=True))
             for spec in blocks:
                 for way in ["forward", "input", "filter"][: 1 if use == "infer" else 3]:
                     found.setdefault(str(layer := Layer(use, way, spec)), layer)

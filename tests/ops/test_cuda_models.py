@@ -17,7 +17,7 @@ from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
 from segtool.inference.reconstruct import reconstruct
 from segtool.inference.tiles import cut
-from segtool.model import runner
+from segtool.model import costs, runner
 from segtool.model.runner import Runner
 from segtool.precision import computing_in, exact_float32
 
@@ -141,7 +141,7 @@ def test_accelerate_fuses_under_autocast(device):
 @pytest.mark.parametrize("preset", ["default", "denoise"])
 def test_tiles_give_the_untiled_result(device, preset, precision):
     model = model_on(device, preset)
-    side = 2 * model.config.model.reach + 80
+    side = 2 * costs.reach(model.config.model) + 80
     picture = np.random.default_rng(0).integers(0, 65535, (side, 24, 3), np.uint16)
     assert len([*cut(model, picture.shape[:2], 48)]) > 1
     tiled, whole = (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from segtool.config.sections import MOST_CHANNELS
+from segtool.config.architecture import MOST_CHANNELS
 from segtool.errors import SegtoolError
 from segtool.images.picture import Picture
 from segtool.images.series import Series, TiffLayout
