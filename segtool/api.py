@@ -3,36 +3,41 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from segtool.data.dataset import Files
 from segtool.devices import choose_device
+from segtool.errors import UsageError
 from segtool.images.formats.array import ArrayReader
-from segtool.images.formats.read import ImageFile
-from segtool.images.masks.write import as_mask, mask_series
+from segtool.images.formats.read import ImageFile, require_aligned
 from segtool.inference.predictor import Predictor
-from segtool.inference.segmenter import Segmenter
 from segtool.model.network import Network
 from segtool.precision import Precision
 from segtool.storage.model_file import load
+from segtool.tasks.head import Options
 from segtool.training import train as training
+from segtool.training.loop import Progress
 from segtool.training.request import Request, usual_folder
 from segtool.training.validation import evaluating
 
 Place = str | os.PathLike[str]
+Arrays = np.ndarray | Sequence[np.ndarray]
 
 
 def train(
-    paths: Place | Sequence[Place],
+    paths: Place | Sequence[Place] | Arrays,
     out: Place | None = None,
     *,
     config: Place | None = None,
     overrides: Mapping[str, object] | None = None,
-    targets: Place | None = None,
-    masks: Place | None = None,
+    targets: Place | Arrays | None = None,
+    masks: Place | Arrays | None = None,
+    axes: str | None = None,
     ignore: int | str | None = None,
     names: Sequence[str] = (),
     init: Place | Network | None = None,
@@ -42,16 +47,18 @@ def train(
     resume: bool = False,
     device: str | None = None,
     precision: Precision = "auto",
+    progress: Callable[[Progress], None] | None = None,
 ) -> Network:
     """Trains a model, as `segtool train` does. Each file that is skipped gives a warning.
 
     Args:
-        paths: Pictures or stacks, or folders of them.
-        out: The run folder. By default, runs/<the first path's name>.
+        paths: Pictures or stacks, or folders of them; or one array, or a list of arrays.
+        out: The run folder. By default, runs/<the first path's name>, or runs/arrays.
         config: A preset's name, or a TOML file.
         overrides: Changes to the config, such as {"train.crop": 64}.
-        targets: What each picture should become, matched by name.
-        masks: Each picture's classes, matched by name. The model is then a segmenter.
+        targets: What each picture should become. Files are matched by name, and arrays in order.
+        masks: Each picture's classes, matched likewise. The model is then a segmenter.
+        axes: Of the arrays, as for `predict`. Targets and masks may lack the C.
         ignore: The masks' value, or colour as "R,G,B", that means unlabelled.
         names: Of the classes, in order.
         init: A model to fine-tune, or its path.
@@ -61,28 +68,40 @@ def train(
         resume: Whether to carry on from the checkpoint in `out`.
         device: "cpu", "cuda" or "cuda:N". By default, CUDA when present.
         precision: On a GPU, "auto" works in 16-bit floats between the layers.
+        progress: Called a few times a second, with the step, the scores and the time left.
 
     Returns:
         The best model, on the CPU and in eval mode.
     """
-    sources = tuple(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    given, guide, arrays = _listed(paths), masks if targets is None else targets, None
+    if all(isinstance(each, str | os.PathLike) for each in [*given, *_listed(guide)]):
+        sources = tuple(map(Path, given))
+    else:
+        sources, arrays = (Path("arrays"),), _as_files(given, _listed(guide), axes)
+
+    def named(guides: Any) -> Path | None:
+        return None if guides is None else sources[0] if arrays else Path(guides)
+
     request = Request(
         sources,
         Path(out) if out else usual_folder(sources[0]),
         config=None if config is None else str(config),
         overrides=tuple(f"{key}={_toml(value)}" for key, value in (overrides or {}).items()),
-        targets=None if targets is None else Path(targets),
+        targets=named(targets),
         steps=steps,
         minutes=minutes,
         seed=seed,
         resume=resume,
         init=init if init is None or isinstance(init, Network) else Path(init),
-        masks=None if masks is None else Path(masks),
+        masks=named(masks),
         ignore=None if ignore is None else str(ignore),
         names=tuple(names),
         precision=precision,
+        arrays=arrays,
     )
-    outcome = training.train(request, choose_device(device), warn=warnings.warn)
+    outcome = training.train(
+        request, choose_device(device), progress or training.ignore, warnings.warn
+    )
     if outcome and not outcome.finished:
         raise KeyboardInterrupt(f"the checkpoint is in {request.out}")
     return load(request.out)
@@ -112,16 +131,40 @@ def predict(
     """
     network = model if isinstance(model, Network) else load(model)
     reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)
-    file, masks = ImageFile(Path("the array"), reader), network.config.masks
     with evaluating(network):
-        if masks.classes:
-            found = Segmenter(network, tile, precision).planes(file)
-            made = (as_mask(each.labels, masks) for each in found)
-            mask = reader.assemble(mask_series(file.series[0], masks, False), made)
-            return mask if masks.form == "colours" else reader.without_channels(mask)
-        predictor = Predictor(network, tile, strength, precision)
-        planes = (prediction.result for prediction in predictor.planes(file))
-        return reader.assemble(predictor.describe(file)[0], planes)
+        predictor = Predictor(network, Options(strength), tile, precision)
+        with predictor.predicted(ImageFile(Path("the array"), reader)) as predicted:
+            return predictor.head.array(predicted, reader)
+
+
+def _listed(given: Any) -> list[Any]:
+    return (
+        [*given]
+        if isinstance(given, Sequence) and not isinstance(given, str)
+        else []
+        if given is None
+        else [given]
+    )
+
+
+def _as_files(pictures: list[Any], guides: list[Any], axes: str | None) -> dict[Path, Files]:
+    if any(isinstance(each, str | os.PathLike) for each in pictures + guides):
+        raise UsageError(
+            "give the pictures and their targets or masks all as paths or all as arrays"
+        )
+    if guides and len(guides) != len(pictures):
+        raise UsageError(f"{len(pictures)} arrays need as many targets or masks, not {len(guides)}")
+    files: dict[Path, Files] = {}
+    for number, picture in enumerate(map(np.asarray, pictures)):
+        file = ImageFile(Path(f"array {number}"), reader := ArrayReader(picture, axes))
+        files[file.path] = file, None
+        if guides:
+            guide, own = np.asarray(guides[number]), reader.axes
+            theirs = {-1: own.replace("C", ""), 1: own + "C"}.get(guide.ndim - len(own), own)
+            partner = ImageFile(Path(f"the partner of {file.path}"), ArrayReader(guide, theirs))
+            require_aligned(file, partner)
+            files[file.path] = file, partner
+    return files
 
 
 def _toml(value: object) -> str:

@@ -1,6 +1,7 @@
 """Tables, and the text in their cells. No text is ever read as markup."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -8,6 +9,13 @@ from rich.table import Column, Table
 
 _UNLIMITED = 10_000
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+
+
+class Line(NamedTuple):
+    """Of text between tables."""
+
+    text: str = ""
+    style: str = ""
 
 
 def console(stderr: bool = False) -> Console:

@@ -58,6 +58,12 @@ def running_on(target):
     native.kernels.cache_clear()
 
 
+def hold_pictures(patch):
+    """Has a CPU keep its training pictures as a GPU does."""
+    for module in "data.stocking", "tasks.self_denoise.sampler":
+        patch.setattr(f"segtool.{module}.holds_pictures", lambda device: True)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -22,34 +22,14 @@ def encode(
     json: options.Json = False,
 ) -> None:
     """Store a picture's code: its latent and its switches."""
-    from segtool import tables
-    from segtool.cli import output
-    from segtool.devices import choose_device
-    from segtool.inference.codes import Codec, Encoding
-    from segtool.inference.jobs import plan_jobs
-    from segtool.inference.predictor import Predictor
-    from segtool.storage.model_file import identify, load
+    from segtool.cli.processing import Processing, loaded
+    from segtool.storage.model_file import identify
 
-    network = load(model).to(choose_device(device, threads))
-    codec, problems = Codec(Predictor(network, precision=precision)), output.Problems()
-    settings = identify(network), latent_only
-    plan = plan_jobs(
-        [path], out, lambda _: ".safetensors", settings=settings, force=force, warn=problems
-    )
-    work = plan.run(lambda job: codec.encode(job, latent_only), Encoding, problems)
-    results = list(output.progress(work, len(plan.jobs), "Encoding"))
-    if json:
-        output.print_json({"images": results, "failed": problems.messages})
-    elif results:
-        rows = tables.table(
-            "wrote", "size", "latent shape", "bits per pixel: latent", "switches", "file"
-        )
-        for result in results:
-            sizes = tables.quantity(result.bytes, "B"), tables.dimensions(result.latent_shape)
-            rates = (f"{rate:.1f}" for rate in result.bits_per_pixel.values())
-            rows.add_row(tables.plain(result.output), *sizes, *rates)
-        tables.show(rows)
-    problems.exit_if_any()
+    predictor = loaded("encode", model, (device, threads, precision))
+    codec, settings = predictor.codec, (identify(predictor.network), latent_only)
+    files = Processing(codec, [path], out, force, settings)
+    files.run(lambda job: codec.encode(job, latent_only), "Encoding")
+    files.report(json)
 
 
 def decode(
@@ -65,18 +45,14 @@ def decode(
 ) -> None:
     """Turn a code into the picture that `reconstruct` gives."""
     from segtool.cli import output
-    from segtool.devices import choose_device
-    from segtool.images.formats.write import require_writable
-    from segtool.inference.codes import Codec
+    from segtool.cli.processing import loaded
     from segtool.inference.jobs import Job
-    from segtool.inference.predictor import Predictor
-    from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 
-    require_writable(out, quality)
+    predictor = loaded("decode", model, (device, threads, precision), quality=quality)
+    predictor.head.check(out)
     guard([out], [file], force)
-    codec = Codec(Predictor(load(model).to(choose_device(device, threads)), precision=precision))
-    height, width = codec.decode(Job(file, out), quality).size
+    height, width = predictor.codec.decode(Job(file, out)).size
     if json:
         output.print_json({"output": out, "width": width, "height": height})
     else:

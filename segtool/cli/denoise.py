@@ -3,19 +3,18 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from segtool.cli import options
-from segtool.cli.reconstruct import Paths, Results
 from segtool.errors import UsageError
 
 _PRESET, _MINUTES = "self-denoise", 1.0
 
 
 def denoise(
-    paths: Paths,
+    paths: options.Paths,
     out: options.Out,
     minutes: Annotated[
         float | None,
@@ -38,36 +37,42 @@ def denoise(
 
     from segtool.cli import output
     from segtool.cli.live import training_display
+    from segtool.cli.processing import Processing, loaded, options_of
+    from segtool.config.file import load_config
     from segtool.devices import choose_device
-    from segtool.inference.predictor import Predictor
-    from segtool.storage.model_file import identify, load
     from segtool.storage.run_folder import CHECKPOINT_FILE
+    from segtool.tasks import task_of
     from segtool.training.request import Request
     from segtool.training.train import train
 
-    where, budget = choose_device(device, threads), minutes or _MINUTES
-    given = Predictor(load(model)) if model else None
-    if given and given.task.faithful:
-        raise UsageError(f"{model} reconstructs, and takes no noise off: leave out --model")
-    source = identify(given.network) if given else budget
-    results = Results(paths, out, format, quality, compare, force, settings=(source, strength))
-    if model is None:
-        model = results.plan.run_folder(budget)
-        resume = (model / CHECKPOINT_FILE).exists()
-        sources = tuple(job.source for job in results.plan.jobs)
-        request = Request(
-            sources, model, _PRESET, minutes=budget, resume=resume, precision=precision
+    asked: Any = {"strength": strength, "format": format, "quality": quality, "compare": compare}
+    machine = device, threads, precision
+    if model:
+        files = Processing.of(
+            predictor := loaded("denoise", model, machine, **asked), paths, out, force
         )
-        with training_display() as report:  # A file that cannot be read is named with the results.
-            tell, alert = partial(output.say, "note"), partial(output.say, "warning")
-            outcome = train(request, where, report, tell=tell, alert=alert)
-        if outcome is None:
-            return
-        if not outcome.finished:
-            output.say("error", "interrupted: run the same command to carry on")
-            sys.exit(1)
-    results.make(Predictor(load(model).to(where), strength=strength, precision=precision))
-    results.report(json, model=model)
-    if not (json or given):
-        output.line(f"For more pictures like these, add --model {model}", "dim")
-    results.problems.exit_if_any()
+        files.run(predictor.write, "Writing", predictor.workers)
+        return files.report(json, model=model)
+
+    where, budget, config = (
+        choose_device(device, threads),
+        minutes or _MINUTES,
+        load_config(_PRESET),
+    )
+    head = task_of(config).head(config, options_of(**asked))
+    files = Processing(head, paths, out, force, ((budget, strength), quality))
+    run, sources = files.plan.run_folder(budget), tuple(job.source for job in files.plan.jobs)
+    resume = (run / CHECKPOINT_FILE).exists()
+    request = Request(sources, run, _PRESET, minutes=budget, resume=resume, precision=precision)
+    with training_display() as report:  # A file that cannot be read is named with the results.
+        tell, alert = partial(output.say, "note"), partial(output.say, "warning")
+        outcome = train(request, where, report, tell=tell, alert=alert)
+    if outcome is None:
+        return None
+    if not outcome.finished:
+        output.say("error", "interrupted: run the same command to carry on")
+        sys.exit(1)
+    predictor = loaded("denoise", run, machine, **asked)
+    files.run(predictor.write, "Writing", predictor.workers)
+    advice = partial(output.line, f"For more pictures like these, add --model {run}", "dim")
+    return files.report(json, advice, model=run)

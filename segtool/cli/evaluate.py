@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from segtool.cli import options
 from segtool.errors import UsageError
-
-if TYPE_CHECKING:
-    from segtool.inference.evaluate import Evaluation
 
 
 def evaluate(
@@ -42,14 +39,11 @@ def evaluate(
         raise UsageError("--ignore needs --masks")
 
     from segtool.cli import output
-    from segtool.cli.class_tables import show_scores
     from segtool.config.file import with_ignored
     from segtool.devices import choose_device
     from segtool.files import require_suffix
     from segtool.inference.evaluate import evaluate
-    from segtool.inference.evaluate_masks import evaluate_masks
     from segtool.inference.predictor import Predictor
-    from segtool.inference.segmenter import Segmenter
     from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 
@@ -61,47 +55,13 @@ def evaluate(
     def track(names: list[Path]) -> Iterable[Path]:
         return output.progress(names, len(names), "Evaluating")
 
-    result: Any
-    if masks:
-        config = with_ignored(network.config, ignore).masks
-        segmenter = Segmenter(network, precision=precision)
-        result = evaluate_masks(segmenter, path, masks, config, problems, track)
-    else:
-        result = evaluate(
-            Predictor(network, precision=precision),
-            path,
-            targets=targets,
-            noise=noise,
-            seed=seed,
-            warn=problems,
-            track=track,
-        )
+    network.config = with_ignored(network.config, ignore)
+    given: Any = {"targets": targets, "masks": masks, "noise": noise, "seed": seed, "track": track}
+    result = evaluate(Predictor(network, precision=precision), path, warn=problems, **given)
     if csv:
         output.write_csv(csv, [vars(score) for score in result.images])
     if json:
         output.print_json(vars(result) | {"failed": problems.messages})
     else:
-        (show_scores if masks else _show)(result)
+        output.show_all(result.show())
     problems.exit_if_any()
-
-
-def _show(result: "Evaluation") -> None:
-    from segtool.cli.output import CODE_BITS, line
-    from segtool.tables import plain, show, table
-
-    columns = {
-        "psnr": ("PSNR dB", ".2f"),
-        "ssim": ("SSIM", ".4f"),
-        "bits_per_pixel": ("bits/pixel", ".1f"),
-    }
-    rows = table("picture", *(columns[key][0] for key in result.mean))
-
-    def cells(figures: dict[str, float]) -> list[str]:
-        return [format(figures[key], columns[key][1]) for key in result.mean]
-
-    for score in result.images:
-        rows.add_row(plain(score.name), *cells(vars(score)))
-    rows.add_row(f"mean of {len(result.images):,}", *cells(result.mean), style="bold")
-    show(rows)
-    if "bits_per_pixel" in result.mean:
-        line(CODE_BITS, "dim")

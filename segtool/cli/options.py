@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 
 class Size(NamedTuple):
@@ -31,6 +31,7 @@ def positive(value: float | None) -> float | None:
     return value
 
 
+Paths = Annotated[list[Path], Argument(help="Pictures or stacks, or folders of them.")]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. Default: CUDA when present.")
 ]

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 from rich.progress import Progress
+from rich.table import Table
 from rich.text import Text
 
 from segtool.files import write_file
-from segtool.tables import console, dimensions, plain
+from segtool.tables import Line, console, dimensions, plain, show
 
 Item = TypeVar("Item")
 
-CODE_BITS = "Bits are those of the model's code, as `encode` stores it. Raw 8-bit RGB takes 24."
 # There is only one, so that a warning can go above a progress bar and not through it.
 ERRORS = console(stderr=True)
 
@@ -25,6 +25,11 @@ ERRORS = console(stderr=True)
 def line(text: str = "", style: str = "") -> None:
     """Never broken, so that a path or a command can be copied."""
     console().print(Text(plain(text), style), soft_wrap=True)
+
+
+def show_all(parts: Iterable[Table | Line]) -> None:
+    for part in parts:
+        line(*part) if isinstance(part, Line) else show(part)
 
 
 def say(level: str, message: str) -> None:

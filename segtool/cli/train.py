@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from segtool.cli import options
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    paths: Annotated[list[Path], Argument(help="Pictures or stacks, or folders of them.")],
+    paths: options.Paths,
     config: options.Config = None,
     out: Annotated[
         Path | None,
@@ -81,13 +81,12 @@ def train(
         return
     command = ["train", *paths, "--out", out, "--resume"]
     if outcome.finished:
-        picture, result = outcome.held_out[0], out / "try"
-        extra = "--overlay" if outcome.command == "segment" else "--compare"
-        command = [outcome.command, picture, "--model", out, "--out", result, extra]
+        verb, extra = outcome.follow_up
+        command = [verb, outcome.held_out[0], "--model", out, "--out", out / "try", extra]
     following = shlex.join(["segtool", *map(str, command)])
     if json:
         facts = {
-            key: value for key, value in vars(outcome).items() if key not in ("metric", "command")
+            key: value for key, value in vars(outcome).items() if key not in ("metric", "follow_up")
         }
         facts[f"validation_{outcome.metric.key}"] = facts.pop("validation")
         output.print_json(facts | {"next": following})

@@ -8,13 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from segtool.config.tables import Config
+from segtool.config.tables import Config, Tables
 from segtool.errors import SegtoolError, first_line
 
 _PRESETS = Path(__file__).parent / "presets"
 _LARGEST_FILE = 1 << 16
-
-Tables = dict[str, dict[str, Any]]
 
 
 def preset_names() -> list[str]:

@@ -1,53 +1,28 @@
-"""The tables of a config."""
+"""A whole config, as files hold it: the architecture, the options and what was fitted."""
 
-from typing import Annotated, Literal
+from typing import Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import ValidationError
 
 from segtool.config.architecture import Architecture
-from segtool.config.masks import MasksConfig
+from segtool.config.fitted import FittedMasks, FittedNoise, InputRanges, OutputRanges
+from segtool.config.options import DataOptions, MaskOptions, NoiseOptions, TrainOptions
 from segtool.config.section import Section
-from segtool.config.value_ranges import InputRanges, OutputRanges
 from segtool.errors import SegtoolError
 
-Bits = Annotated[int, Field(ge=8, le=16)]
-Sigma = Annotated[float, Field(gt=0, le=255)]
+Tables = dict[str, dict[str, Any]]
 
 
-class TrainConfig(Section):
-    task: str = "reconstruct"
-    crop: Annotated[int, Field(ge=4, le=4096)] = 48
-    batch: Annotated[int, Field(ge=1, le=4096)] = 8
-    optimizer: Literal["soap", "adam"] = "soap"
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
-    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
-    validation: Annotated[float, Field(ge=0, le=0.5)] = 0.05
-    synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
-    input_bits: Bits | None = None
-    target_bits: Bits | None = None
+class TrainConfig(DataOptions, TrainOptions):
+    pass
 
 
-class MeasuredNoise(Section):
-    """In a typical training picture."""
-
-    sigma: float
-    correlation: float
-    growth: float
-    independent: float
-    """The share of pictures whose noise is."""
-    additive: bool
+class NoiseConfig(FittedNoise, NoiseOptions):
+    pass
 
 
-class NoiseConfig(Section):
-    kind: Literal["gaussian", "poisson"] = "gaussian"
-    sigma: Annotated[list[Sigma], Field(min_length=1, max_length=2)] = [25.0]
-    photons: Annotated[float, Field(ge=1, le=1e6)] = 30.0
-    measured: MeasuredNoise | None = None
-
-    @field_validator("sigma", mode="before")
-    @classmethod
-    def _one_level(cls, sigma: object) -> object:
-        return sigma if isinstance(sigma, list) else [sigma]
+class MasksConfig(FittedMasks, MaskOptions):
+    pass
 
 
 class Config(Section):
@@ -59,13 +34,14 @@ class Config(Section):
     output: OutputRanges = OutputRanges()
 
     def changed(self, section: str, **values: object) -> "Config":
-        """It still tells the keys that were given from those that took their default."""
-        data = self.model_dump(exclude_unset=True)
+        data = self.model_dump()
         try:
-            return Config.model_validate(data | {section: data.get(section, {}) | values})
+            return Config.model_validate(data | {section: data[section] | values})
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise SegtoolError(f"the config does not suit these files: {reason}") from error
 
-    def gives(self, section: str, key: str) -> bool:
-        return key in getattr(self, section).model_fields_set
+    def inherited(self) -> Tables:
+        """What a run that fine-tunes this model starts from."""
+        parts: Any = {"model": Architecture, "train": TrainOptions, "noise": NoiseOptions}
+        return self.model_dump(include={name: {*part.model_fields} for name, part in parts.items()})

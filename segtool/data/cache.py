@@ -7,6 +7,7 @@ depends only on the step number, which is what lets a resumed run repeat an unbr
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,6 @@ _FIRST_PIXELS, _FIRST_PICTURES = 150_000_000, 256
 _KEPT_PIXELS, _PIECE_SIDE = 1 << 20, 256  # Of a large picture, as scattered square pieces.
 # The network's multiplications that earn the decoding of one pixel: about a tenth of a CPU's time.
 _PRICE = 3500.0
-_GPU_STEPS_PER_ADVANCE = 16  # Or a few decoders could not keep up with its steps.
 _PIXELS_PER_FILE = 50_000  # What opening a file costs.
 
 
@@ -83,6 +83,12 @@ class Cache:
             self._threads.submit(self._load, end + i) for i in range(decoders)
         )
 
+    @cached_property
+    def longest(self) -> int:
+        """Of the pictures' sides. Ask before the first step, when all processes have the same
+        pictures: they must capture graphs of the same sizes."""
+        return max(max(example.size) for example in self.examples)
+
     def advance(self) -> None:
         """Call once per step."""
         if not self.streaming:
@@ -101,11 +107,6 @@ class Cache:
                 del self.examples[: len(oldest)]
                 first, self._size = first + 1, self._size - _bytes(oldest)
         self.state = CacheState(first, end, credit)
-
-    def advance_rarely(self, step: int) -> None:
-        """In its place, on a GPU."""
-        if step % _GPU_STEPS_PER_ADVANCE == 0:
-            self.advance()
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -129,6 +130,4 @@ def _pixels(example: Example) -> int:
 
 
 def _bytes(examples: list[Example]) -> int:
-    return sum(
-        array.nbytes for example in examples for array in example.arrays if array is not None
-    )
+    return sum(example.nbytes for example in examples)

@@ -3,149 +3,163 @@
 They lie end to end, a row for each pixel. A crop of any picture, flipped or turned in any way, is
 then the sum of an offset for each of its rows and one for each of its columns. The host works out
 those few numbers, and the device gathers the pixels.
+
+A GPU holds whole pictures. As floats they would fill a laptop's memory, so a CPU reads only the
+parts that each step's crops are cut from.
 """
 
-import math
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.devices import CPU
+from segtool.devices import memory_of
 from segtool.images.values.tensors import sent
 
-_OUTSIDE = -(1 << 40)
-_LARGEST_PINNED = 1 << 24  # Bytes. Torch never gives pinned memory back.
+SMALLEST_SIDE = 3
+_OUTSIDE, _MEMORY_SHARE = -(1 << 40), 1 / 8
+
+Area = tuple[slice, slice]
+Layers = dict[str, np.ndarray]
+Read = Callable[[Any, int, Area], Layers]
+"""Of a picture, a numbered pass and an area: its layers, each (H, W, channels). One channel stands
+for all, and a missing layer is all ones."""
 
 
-class Piece(NamedTuple):
-    layers: dict[str, np.ndarray]
-    """Each is (height, width, channels)."""
-    facts: Any = None
-    """What its sampler must know of it."""
-    share: float = 1.0
-    """Of the crops, relative to other pieces."""
-
-    @property
-    def size(self) -> tuple[int, int]:
-        height, width, _ = next(iter(self.layers.values())).shape
-        return height, width
-
-    @property
-    def pixels(self) -> int:
-        return self.size[0] * self.size[1]
-
-    @property
-    def bytes_per_pixel(self) -> int:
-        return sum(layer.shape[2] * layer.itemsize for layer in self.layers.values())
+class Layer(NamedTuple):
+    channels: int
+    padding: float = 0
+    """What lies beyond an edge."""
+    dtype: torch.dtype = torch.float32
 
 
-class Held(NamedTuple):
-    """Each piece that a buffer holds, with the fixed ones first."""
+def holds_pictures(device: torch.device) -> bool:
+    return device.type != "cpu"
 
-    starts: np.ndarray
-    sizes: np.ndarray
-    shares: np.ndarray
-    """Each is summed with those before it."""
-    facts: list[Any]
+
+def room_for(layers: dict[str, Layer], device: torch.device) -> int:
+    """The pixels that a buffer may hold."""
+    each = sum(layer.channels * layer.dtype.itemsize for layer in layers.values())
+    return int(_MEMORY_SHARE * memory_of(device)) // each
 
 
 class CropBuffer:
     def __init__(
         self,
-        like: Piece,
+        layers: dict[str, Layer],
+        read: Read,
         pixels: int,
-        padding: dict[str, float],
         device: torch.device,
-        fixed: Sequence[Piece] = (),
-        most: float = math.inf,
+        holds: bool = False,
     ) -> None:
-        """With room for that many `pixels`, in at `most` so many pieces, beside the `fixed` ones
-        that it never drops. What lies beyond an edge reads as that layer's `padding`, or zero."""
-        self._end = 1 + sum(piece.pixels for piece in fixed) + pixels
+        """With room for that many `pixels`: of whole pictures if it `holds` any, or of a step."""
+        self._read, self._end, self.holds = read, 1 + pixels, holds
         self._layers = {}
-        for name, layer in like.layers.items():
-            dtype = getattr(torch, layer.dtype.name)
-            self._layers[name] = torch.empty(self._end, layer.shape[2], dtype=dtype, device=device)
-            self._layers[name][0] = padding.get(name, 0)
-        self._starts, self._next, self._most = deque[int](), 1, math.inf
-        self._table, self._facts = np.empty((0, 4)), list[Any]()
-        self._added: list[tuple[float, ...]] = []
-        """Rows that the table lacks so far. Making it again for each piece would be slow."""
-        for piece in fixed:
-            self.add(piece._replace(share=0))
-        self._first, self.fixed, self._most = self._next, len(fixed), most
-        self._starts.clear()
+        for name, (channels, padding, dtype) in layers.items():
+            self._layers[name] = torch.empty(self._end, channels, dtype=dtype, device=device)
+            self._layers[name][0] = padding
+        # NumPy copies a small crop in a fifth of the time.
+        self._arrays = {} if holds else {name: t.numpy() for name, t in self._layers.items()}
+        self._places: dict[Any, tuple[int, int, int]] = {}  # Each one's start, height and width.
+        self._first = self._next = 1
+        self.pictures: list[Any] = []
+        """Those that it holds and may drop, oldest first."""
+        self.unused: set[str] = set()
+        """The layers that are all ones in the crops that were last placed."""
 
-    @property
-    def held(self) -> Held:
-        if self._added:
-            table, self._added = np.r_[self._table, self._added], []
-            dropped = slice(self.fixed, len(table) - len(self._starts))
-            del self._facts[dropped]
-            self._table = table = np.delete(table, dropped, 0)
-            places = table[:, :3].astype(np.int64)
-            self._held = Held(places[:, 0], places[:, 1:], table[:, 3].cumsum(), self._facts)
-        return self._held
+    def add(self, picture: Any, passes: int = 1, key: Any = None) -> None:
+        """Drops the oldest pictures to make room. It goes by `key`, if there is one."""
+        (height, width), key = picture.size, key or picture
+        start = self._free(passes * height * width)
+        for number in range(passes):
+            found = self._read(picture, number, np.s_[:, :])
+            for name, layer in self._layers.items():
+                plane = layer[start : self._next].view(passes, height, width, -1)[number]
+                plane[...] = sent(found[name], layer.device) if name in found else 1
+        self._places[key] = start, height, width
+        self.pictures.append(key)
 
-    def pick(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Pieces by their shares, and no fixed one."""
-        return self.held.shares.searchsorted(rng.random(count) * self.held.shares[-1], "right")
+    def keep(self) -> None:
+        """Those so far are never dropped, and leave `pictures`."""
+        self._first, self.pictures = self._next, []
 
-    def fits(self, piece: Piece) -> bool:
-        """Whether it would go in behind the last."""
-        return self._next + piece.pixels <= self._end
+    def drop(self, count: int) -> None:
+        for picture in self.pictures[:count]:
+            del self._places[picture]
+        del self.pictures[:count]
+        self._next = self._next if self.pictures else self._first
 
-    def add(self, piece: Piece) -> None:
-        """Drops the oldest pieces to make room. Work that is queued on the device comes first."""
-        if not self.fits(piece):
-            while self._starts and self._starts[0] >= self._next:
-                self._starts.popleft()
-            self._next = self._first
-        start, self._next = self._next, self._next + piece.pixels
-        while self._starts and (
-            start <= self._starts[0] < self._next or len(self._starts) >= self._most
-        ):
-            self._starts.popleft()
-        for name, layer in piece.layers.items():
-            into = self._layers[name][start : self._next]
-            into.copy_(
-                sent(layer, CPU if layer.nbytes > _LARGEST_PINNED else into.device).flatten(0, 1)
-            )
-        self._starts.append(start)
-        self._added.append((start, *piece.size, piece.share))
-        self._facts.append(piece.facts)
-
-    def clear(self) -> None:
-        self._starts.clear()
-        self._next = self._first
-
-    def lines(self, pieces: np.ndarray, places: np.ndarray, turns: np.ndarray | int) -> np.ndarray:
-        """Offsets for `gather`, of the (crops, 2, n) rows and columns of those pieces. A negative
+    def lines(
+        self, pictures: Sequence[Any], passes: np.ndarray, places: np.ndarray, turns: np.ndarray
+    ) -> np.ndarray:
+        """Offsets for `gather`, of the (crops, 2, n) rows and columns of those pictures. A negative
         place lies outside. Where a turn swaps the axes, so does this."""
-        held = self.held
-        offsets = places.astype(np.int64)
-        offsets[:, 0] = offsets[:, 0] * held.sizes[pieces, 1:] + held.starts[pieces, None]
-        return swapped(np.where(places < 0, _OUTSIDE, offsets), turns)
+        outside = places < 0
+        if self.holds:
+            starts, heights, widths = np.array([self._places[each] for each in pictures]).T
+            starts, corners = starts + passes * heights * widths, np.zeros((1, 2), np.int64)
+        else:
+            corners, ends = np.where(outside, -_OUTSIDE, places).min(2), places.max(2) + 1
+            self.unused = set() if outside.any() else set(self._layers)
+            starts, widths = self._stage(pictures, np.column_stack([passes, corners, ends]))
+        offsets = places - corners[..., None]
+        offsets[:, 0] = starts[:, None] + offsets[:, 0] * widths[:, None]
+        return swapped(np.where(outside, _OUTSIDE, offsets), turns)
 
-    def gather(self, rows: Tensor, columns: Tensor, only: str | None = None) -> dict[str, Tensor]:
-        """Each layer, or `only` that one, as channels_last (crops, channels, rows, columns)."""
+    def trimmed(self, lines: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns, less those that no crop fills. A GPU's sizes must not vary, so
+        there they end with the `longest` side that any crop could fill."""
+        filled = [longest] * 2 if self.holds else (lines >= 0).any(0).sum(1).tolist()
+        height, width = (max(length, SMALLEST_SIDE) for length in filled)
+        return lines[:, 0, :height], lines[:, 1, :width]
+
+    def gather(self, rows: Tensor, columns: Tensor, *names: str) -> list[Tensor]:
+        """Those layers, as channels_last (crops, channels, rows, columns)."""
         at = (rows[:, :, None] + columns[:, None]).clamp_(min=0)
-        names = [only] if only else self._layers
-        return {name: self._layers[name][at].permute(0, 3, 1, 2) for name in names}
+        found = (self._layers[name].index_select(0, at.flatten()) for name in names)
+        return [layer.view(*at.shape, -1).permute(0, 3, 1, 2) for layer in found]
+
+    def _stage(self, pictures: Sequence[Any], areas: np.ndarray) -> np.ndarray:
+        """Reads an area of each picture. Gives where each starts, and its width."""
+        start, found = 1, []
+        for picture, (number, top, left, bottom, right) in zip(
+            pictures, areas.tolist(), strict=True
+        ):
+            layers = self._read(picture, number, (slice(top, bottom), slice(left, right)))
+            height, width = bottom - top, right - left
+            for name, array in self._arrays.items():
+                area = array[start : start + height * width].reshape(height, width, -1)
+                area[...] = layers.get(name, 1)
+            self.unused -= layers.keys()
+            found.append((start, width))
+            start += height * width
+        return np.array(found).T
+
+    def _free(self, pixels: int) -> int:
+        """Where that many may go. Work that is queued on the device still comes first."""
+        wraps = self._next + pixels > self._end
+        start = self._first if wraps else self._next
+        while self.pictures:
+            oldest = self._places[self.pictures[0]][0]
+            if not (start <= oldest < start + pixels or (wraps and oldest >= self._next)):
+                break
+            del self._places[self.pictures.pop(0)]
+        self._next = start + pixels
+        return start
 
 
-def swapped(pairs: np.ndarray, turns: np.ndarray | int) -> np.ndarray:
+def swapped(pairs: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """(crops, 2, n), with the two axes changed over where a turn does that."""
     return np.where(np.reshape(turns, (-1, 1, 1)) & 4, pairs[:, ::-1], pairs)
 
 
 def turned_steps(lengths: np.ndarray, count: int, turns: np.ndarray) -> np.ndarray:
     """(crops, 2, count): along each axis of a crop of those (crops, 2) `lengths`, the place that
-    `turned` puts first, second and so on. Beyond its length, the place is negative."""
+    its turn puts first, second and so on. Beyond its length, the place is negative.
+
+    A turn is the sum of 1 for upside down, 2 for mirrored and 4 for transposed."""
     flips = swapped(turns[:, None, None] & np.array([[1], [2]]), turns)
     steps, lengths = np.arange(count), lengths[..., None]
     return np.where(steps < lengths, np.where(flips, lengths - 1 - steps, steps), -1)

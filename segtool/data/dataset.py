@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from segtool.data.example import Example, Prepare
-from segtool.data.find import Warn, comparable, find_sources
+from segtool.data.find import Found, Warn, comparable
 from segtool.errors import SegtoolError
 from segtool.files import identity
 from segtool.images.formats.read import ImageFile, require_aligned
@@ -38,15 +38,11 @@ class Kind(NamedTuple):
 
 class Dataset:
     def __init__(
-        self,
-        paths: Sequence[Path],
-        targets: Path | None,
-        seed: int,
-        warn: Warn,
-        masks: bool = False,
+        self, name: object, found: Found, seed: int, warn: Warn, arrays: Mapping[Path, Files] = {}
     ) -> None:
-        self._name, self._warn, self._said = paths[0], warn, set[str]()
-        self._stacks: dict[Path, Files] = {}  # Finding a plane again would read every page's tags.
+        """What was `found` is read from the disk, unless it is among the `arrays`."""
+        self._name, self._warn, self._said = name, warn, set[str]()
+        self._stacks = dict(arrays)  # Finding a plane again would read every page's tags.
         self.inputs, self.targets = Counter[Kind](), Counter[Kind]()
         """How many planes there are of each kind."""
         self.pixels = self.nbytes = 0
@@ -55,7 +51,7 @@ class Dataset:
         # A file under two names must not be both trained on and held out.
         unique = {
             identity(path) if path.exists() else path: (comparable(name), Source(path, target))
-            for name, (path, target) in reversed(find_sources(paths, targets, warn, masks).items())
+            for name, (path, target) in reversed(found.items())
         }
         # Ordering by name keeps the split when files come and go.
         keys = self._survey(sorted((_hash(seed, name), source) for name, source in unique.values()))
@@ -181,17 +177,8 @@ def _split(example: Example) -> tuple[Example, Example]:
 
 
 def _middle(example: Example) -> Example:
-    """Of what is shown."""
-    size = example.size
-    centre = size[0] // 2, size[1] // 2
-    if example.shown is not None and len(rows := np.flatnonzero(example.shown.any((1, 2)))):
-        row = int(rows[len(rows) // 2])
-        columns = np.flatnonzero(example.shown[row].any(1))
-        centre = row, int(columns[len(columns) // 2])
-    elif example.anchors is not None and len(places := example.anchors[:, :2]):
-        centre = tuple(places[np.square(places - np.median(places, 0)).sum(1).argmin()].tolist())
     starts = (
         max(0, min(at - _HELD_OUT_SIDE // 2, length - _HELD_OUT_SIDE))
-        for at, length in zip(centre, size, strict=True)
+        for at, length in zip(example.centre, example.size, strict=True)
     )
     return example.crop(*(slice(start, start + _HELD_OUT_SIDE) for start in starts)).copy()

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from segtool.errors import SegtoolError, first_line
 from segtool.files import identity
@@ -23,6 +24,10 @@ _MASK_WORD, _PICTURE_WORD = (
     for words in (_MASK_WORDS, _PICTURE_WORDS)
 )
 
+Guide = Literal["targets", "masks"] | None
+"""The files that say what each picture should become."""
+Found = dict[Path, tuple[Path, Path | None]]
+"""Each picture and its guide, by name."""
 Warn = Callable[[str], None]
 
 
@@ -39,16 +44,16 @@ def find_named(paths: Sequence[Path], warn: Warn) -> dict[Path, Path]:
 
 
 def find_sources(
-    paths: Sequence[Path], targets: Path | None, warn: Warn, masks: bool = False
-) -> dict[Path, tuple[Path, Path | None]]:
-    """Each picture and its target, by name. A lone file's target may be a file too."""
+    paths: Sequence[Path], targets: Path | None, warn: Warn, guide: Guide = "targets"
+) -> Found:
+    """A lone file's target may be a file too."""
     if targets is None:
         return {name: (path, None) for name, path in find_named(paths, warn).items()}
     if targets.is_file():
         if len(paths) > 1 or not paths[0].is_file():
             raise SegtoolError(f"{targets} is one file, so it needs one file as input")
         return {Path(paths[0].name): (paths[0], targets)}
-    return (_find_masks if masks else _find_pairs)(paths, targets, warn)
+    return (_find_masks if guide == "masks" else _find_pairs)(paths, targets, warn)
 
 
 def find_images(folder: Path, warn: Warn) -> list[Path]:
@@ -77,15 +82,13 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
     return sorted(found)
 
 
-def _find_pairs(
-    paths: Sequence[Path], targets: Path, warn: Warn
-) -> dict[Path, tuple[Path, Path | None]]:
+def _find_pairs(paths: Sequence[Path], targets: Path, warn: Warn) -> Found:
     """Inputs with the target of the same relative name, whatever the extensions."""
     inputs, wanted = _outside(paths, [targets], warn), _outside([targets], paths, warn)
     by_name = defaultdict(list)
     for name, path in wanted.items():
         by_name[_bare(name)].append(path)
-    pairs: dict[Path, tuple[Path, Path | None]] = {}
+    pairs: Found = {}
     problems = []
     for name, path in inputs.items():
         matches = by_name[_bare(name)]
@@ -107,9 +110,7 @@ def _find_pairs(
     return pairs
 
 
-def _find_masks(
-    paths: Sequence[Path], folder: Path, warn: Warn
-) -> dict[Path, tuple[Path, Path | None]]:
+def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
     """As pairs, but names may differ by a word such as `_mask`, and both may share a folder."""
     inputs, masks = _outside(paths, [folder], warn), _outside([folder], paths, warn)
     both = {*map(_absolute, inputs.values())} & {*map(_absolute, masks.values())}
@@ -123,7 +124,7 @@ def _find_masks(
     for name, path in masks.items():
         exact[_bare(name)].append(path)
         marked[_less(_MASK_WORD, name)].append(path)
-    pairs: dict[Path, tuple[Path, Path | None]] = {}
+    pairs: Found = {}
     lacking, claimed = [], set()
     for name, path in inputs.items():
         keys = _bare(name), comparable(name), _less(_PICTURE_WORD, name)

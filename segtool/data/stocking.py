@@ -1,76 +1,69 @@
 """Keeping a crop buffer stocked from the training pictures."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from segtool.data.batches import SMALLEST_SIDE
 from segtool.data.cache import Cache
-from segtool.data.crop_buffer import CropBuffer, Piece
+from segtool.data.crop_buffer import CropBuffer, Layer, Read, holds_pictures, room_for
 from segtool.data.example import Example
-from segtool.devices import memory_of
 
-_MEMORY_SHARE = 1 / 8
 _MOST_PIXELS, _FIRST_PIXELS, _MOST_PIECES = 1 << 26, 1 << 24, 4096  # Of a buffer that is refilled.
 _PIECE_SIDE = 384
 _USES = 8  # Of a pixel that is sent, so that one thread keeps up with the card.
-PADDING = {"input": 0.5, "target": 0.5}
-
-
-def room_for(like: Piece, device: torch.device) -> int:
-    """The pixels that a buffer may hold."""
-    return int(_MEMORY_SHARE * memory_of(device)) // like.bytes_per_pixel
-
-
-def largest_crop(cache: Cache) -> tuple[int, int]:
-    """That the pictures can fill. Ask before the first step, when every process has the same ones:
-    all must capture graphs of the same sizes."""
-    height, width = np.max([example.size for example in cache.examples], 0).tolist()
-    return max(height, SMALLEST_SIDE), max(width, SMALLEST_SIDE)
 
 
 class Stock:
-    """All the pictures, where they fit. Otherwise random pieces of them, which keep changing."""
+    """A GPU gets all the pictures, if they fit. Otherwise random pieces, which keep changing."""
 
     def __init__(
         self,
         cache: Cache,
-        pieces_of: Callable[[Example], list[Piece]],
-        span: int,
-        rng: np.random.Generator,
+        layers: dict[str, Layer],
+        read: Read,
+        crops: tuple[int, int],
         device: torch.device,
-        fixed: Sequence[Piece] = (),
+        fixed: Sequence[Example] = (),
     ) -> None:
-        """`span` is the side of the largest area that a crop is made from."""
-        self._cache, self._pieces_of, self._credit = cache, pieces_of, 0.0
-        self._side = max(_PIECE_SIDE, 2 * span)
-        like = pieces_of(cache.examples[0].random_crop(1, rng))[0]
-        needed = sum(e.size[0] * e.size[1] * len(e.conversion.passes) for e in cache.examples)
-        self.refills = cache.streaming or needed > room_for(like, device)
-        if self.refills:
-            needed = max(min(room_for(like, device), _MOST_PIXELS), 2 * self._side**2)
-        most = _MOST_PIECES if self.refills else math.inf
-        self.buffer = CropBuffer(like, needed, PADDING, device, fixed, most)
-        if self.refills:
-            self._send(min(needed, _FIRST_PIXELS), rng)
-            return
-        for example in cache.examples:
-            for piece in pieces_of(example):
-                self.buffer.add(piece)
+        """`crops` are how many a step has, and the side of the largest area that one is made from.
+        The `fixed` examples can always be cut from, and are not among `examples`."""
+        (count, span), holds = crops, holds_pictures(device)
+        self._cache, self._side, self._credit = cache, max(_PIECE_SIDE, 2 * span), 0.0
+        pixels, room = sum(map(_pixels, cache.examples)), room_for(layers, device)
+        self._refills = holds and (cache.streaming or pixels > room)
+        if self._refills:
+            passes = max(len(example.conversion.passes) for example in cache.examples)
+            pixels = max(min(room, _MOST_PIXELS), 2 * passes * self._side**2)
+        size = pixels + sum(map(_pixels, fixed)) if holds else count * span**2
+        self.buffer, self._wanted = (
+            CropBuffer(layers, read, size, device, holds),
+            min(pixels, _FIRST_PIXELS),
+        )
+        for example in fixed if holds else ():
+            self.buffer.add(example)
+        self.buffer.keep()
+        for example in cache.examples if holds and not self._refills else ():
+            self.buffer.add(example, len(example.conversion.passes))
 
-    def renew(self, step: int, pixels: int, rng: np.random.Generator) -> None:
+    @property
+    def examples(self) -> list[Example]:
+        return self.buffer.pictures if self.buffer.holds else self._cache.examples
+
+    def renew(self, pixels: float, seed: list[int]) -> None:
         """Call before each step, with the pixels that it trains on."""
-        if self.refills:
-            self._cache.advance_rarely(step)
-            self._send(pixels / _USES, rng)
-
-    def _send(self, pixels: float, rng: np.random.Generator) -> None:
-        self._credit += pixels
-        examples = self._cache.examples
+        if not self._refills:
+            return
+        self._credit += pixels / _USES if self.buffer.pictures else self._wanted
+        examples, rng = self._cache.examples, np.random.default_rng(seed)
         while self._credit > 0:
-            example = examples[rng.integers(len(examples))].random_crop(self._side, rng)
-            for piece in self._pieces_of(example):
-                self.buffer.add(piece)
-                self._credit -= max(piece.pixels, self._side**2 / 16)  # Each has a fixed cost too.
+            piece = examples[rng.integers(len(examples))].random_crop(self._side, rng)
+            # Placing a crop needs no pixels, and these may be a view of a whole picture.
+            hollow = piece.map(lambda array: np.broadcast_to(False, array.shape))
+            self.buffer.add(piece, len(piece.conversion.passes), hollow)
+            self.buffer.drop(max(len(self.buffer.pictures) - _MOST_PIECES, 0))
+            self._credit -= max(_pixels(piece), self._side**2 / 16)  # Each has a fixed cost too.
+
+
+def _pixels(example: Example) -> int:
+    return example.size[0] * example.size[1] * len(example.conversion.passes)

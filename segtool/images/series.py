@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from segtool.config.value_ranges import DType
+from segtool.config.fitted import DType
 from segtool.errors import SegtoolError
 
 MOST_PIXELS = 500_000_000

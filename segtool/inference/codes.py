@@ -1,7 +1,7 @@
 """The two halves of a model on their own, with the code between them in a file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from segtool.config.architecture import Architecture
+from segtool.config.steps import Block
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError
 from segtool.files import destination
@@ -19,12 +20,10 @@ from segtool.images.formats.read import ImageFile
 from segtool.images.formats.write import write_image
 from segtool.images.picture import Picture, stored_as
 from segtool.images.series import Series
-from segtool.images.values.conversion import Pass
-from segtool.images.values.tensors import entered, sent
+from segtool.images.values.conversion import Conversion
 from segtool.inference.jobs import Job
-from segtool.inference.pipeline import read_planes
-from segtool.inference.predictor import Predictor
-from segtool.inference.tiles import Tile
+from segtool.inference.pipeline import Turns, read_planes
+from segtool.inference.tiles import Tile, TiledRunner
 from segtool.model.network import Code
 from segtool.model.stock import Bridge
 from segtool.ops import Switches
@@ -41,6 +40,8 @@ from segtool.storage.code_file import (
     write_latent,
 )
 from segtool.storage.model_file import fingerprint
+from segtool.tables import dimensions, plain, quantity, table
+from segtool.tasks.head import Head, Plane, Shown
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,21 @@ class Encoding:
 
 
 class Codec:
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._network = predictor, predictor.network
-        self._shape = self._network.config.model
-        if not self._shape.has_code:
+    report, endings = Encoding, ()
+
+    def __init__(
+        self,
+        tiled: TiledRunner,
+        head: Head,
+        conversions: Callable[[ImageFile], list[Conversion]],
+        turns: Turns,
+        workers: int,
+    ) -> None:
+        self._tiled, self._head, self._conversions = tiled, head, conversions
+        self._turns, self._workers = turns, workers
+        self._network, self._arch = tiled.network, tiled.network.architecture
+        self._pools = _pools(self._arch)
+        if not self._arch.has_code:
             raise SegtoolError(
                 "this model has skip connections that go around its latent, so it has no code: "
                 "use `segtool reconstruct`"
@@ -67,50 +79,60 @@ class Codec:
     def _fingerprint(self) -> str:
         return fingerprint(self._network)
 
+    def suffix(self, source: Path) -> str:
+        return ".safetensors"
+
+    def check(self, output: Path) -> None:
+        """A code may have any name."""
+
+    def show(self, reports: list[Encoding], out: Path) -> Shown:
+        rows = table("wrote", "size", "latent shape", "bits per pixel: latent", "switches", "file")
+        for report in reports:
+            sizes = quantity(report.bytes, "B"), dimensions(report.latent_shape)
+            rates = (f"{rate:.1f}" for rate in report.bits_per_pixel.values())
+            rows.add_row(plain(report.output), *sizes, *rates)
+        yield rows
+
     def bits_per_pixel(self, file: ImageFile) -> float:
         """Of the latent and the switches. Compressed ones take an encoding to tell."""
-        size, pictures = 0, map(file.read, range(len(file)))
-        for series, conversion in zip(file.series, self._predictor.conversions(file), strict=True):
+        conversions = self._conversions(file)
+        size, planes = 0, read_planes(file, conversions, self._workers)
+        for series, conversion in zip(file.series, conversions, strict=True):
             one = series.model_copy(update={"planes": 1})
             part = Part.model_construct(series=one, conversion=conversion)
-            if (step := self._shape.latent_step) is None:
-                layout = _layout(self._shape, part).items()
+            if (step := self._arch.latent_step) is None:
+                layout = _layout(self._arch, part).items()
                 sizes = {name: math.prod(shape) * kind.itemsize for name, (shape, kind) in layout}
                 size += series.planes * sum(_coded_bytes([*sizes.items()]).values())
                 continue
-            for picture in islice(pictures, series.planes):
-                tensors = self._predictor.turns.timed(self._encode_part, part, iter([picture]))[0]
+            for plane in islice(planes, series.planes):
+                tensors = self._turns.timed(self._encode_part, part, iter([plane]))[0]
                 size += sum(_coded_bytes(_sizes([compressed(tensors, step)])).values())
         return 8 * size / _pixels(file)
 
     def encode(self, job: Job, latent_only: bool = False) -> Encoding:
         file = ImageFile(job.source)
-        pairs = zip(file.with_exif(), self._predictor.conversions(file), strict=True)
+        pairs = zip(file.with_exif(), conversions := self._conversions(file), strict=True)
         header = CodeHeader(
             model=self._fingerprint, parts=[Part(series=s, conversion=c) for s, c in pairs]
         )
-        layouts = [_layout(self._shape, part) for part in header.parts]
+        layouts = [_layout(self._arch, part) for part in header.parts]
         size = sum(math.prod(shape) * t.itemsize for each in layouts for shape, t in each.values())
         require_memory(CPU, 3 * size, f"the code of {job.source}")
-        pictures = read_planes(file, self._predictor.workers)
-        parts = [self._encode_part(part, pictures) for part in header.parts]
+        planes = read_planes(file, conversions, self._workers)
+        parts = [self._encode_part(part, planes) for part in header.parts]
         latent_shape = tuple(parts[0]["latent"].shape)
         if latent_only:
-            write_latent(
-                job.output, header, parts := [{"latent": part["latent"]} for part in parts]
-            )
+            parts = [{"latent": part["latent"]} for part in parts]
         else:
-            write_code(
-                job.output,
-                header,
-                parts := [compressed(part, self._shape.latent_step) for part in parts],
-            )
+            parts = [compressed(part, self._arch.latent_step) for part in parts]
+        (write_latent if latent_only else write_code)(job.output, header, parts)
         size = destination(job.output).stat().st_size
         sizes = _coded_bytes(_sizes(parts)) | {"file": size}
         rates = {name: 8 * count / _pixels(file) for name, count in sizes.items()}
         return Encoding(job.source, job.output, latent_shape, size, rates)
 
-    def decode(self, job: Job, quality: int | None = None) -> Series:
+    def decode(self, job: Job) -> Series:
         header, parts = read_code(job.source)
         if header.model != self._fingerprint:
             raise SegtoolError(
@@ -118,29 +140,28 @@ class Codec:
                 f"not {self._fingerprint[:12]}"
             )
         try:
-            pairs = [
-                (part, _checked(self._shape, part, t))
-                for part, t in zip(header.parts, parts, strict=True)
-            ]
+            parts = [*map(partial(_checked, self._arch), header.parts, parts)]
         except ValueError as error:
             raise SegtoolError(f"{job.source} is damaged: {error}") from error
         results = [part.conversion.describe(part.series) for part in header.parts]
-        planes = (plane for pair in pairs for plane in self._decode_part(*pair))
-        write_image(job.output, results, planes, quality)
+        planes = (
+            plane
+            for pair in zip(header.parts, parts, strict=True)
+            for plane in self._decode_part(*pair)
+        )
+        write_image(job.output, results, planes, self._head.options.quality)
         return results[0]
 
     @torch.inference_mode()
-    def _encode_part(self, part: Part, pictures: Iterator[Picture]) -> Tensors:
-        layout, conversion = _layout(self._shape, part), part.conversion
+    def _encode_part(self, part: Part, planes: Iterator[Plane]) -> Tensors:
+        layout, conversion = _layout(self._arch, part), part.conversion
         around, masked = [], False
         tensors = {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
-        for plane, picture in zip(range(part.series.planes), pictures, strict=False):
-            pixels = picture.filled()
-            for tile in self._predictor.tiles(picture.size):
-                seen = sent(pixels[tile.seen], self._network.device)
-                for row, trip in enumerate(conversion.passes, plane * len(conversion.passes)):
-                    x = self._predictor.filling(entered(conversion, seen, trip.source))
-                    self._store(tensors, row, tile, self._predictor.runner.encode(x))
+        for plane, given in zip(range(part.series.planes), planes, strict=False):
+            picture, pixels, first = given.picture, given.pixels, plane * len(conversion.passes)
+            for tile, number, trip in self._tiled.tiles(given):
+                code = self._tiled.runner.encode(self._tiled.input(given, tile, trip))
+                self._store(tensors, first + number, tile, code)
             outside = conversion.beyond(pixels)
             if picture.missing is not None:
                 outside |= picture.missing
@@ -160,14 +181,12 @@ class Codec:
         return tensors
 
     def _store(self, tensors: Tensors, row: int, tile: Tile, code: Code) -> None:
-        deepest = tile.pooled(depth := len(self._shape.encoder))
+        deepest = tile.pooled(len(self._arch.encoder))
         tensors["latent"][row, :, *deepest.kept] = code.latent[0, :, *deepest.kept_within_seen]
-        for number, bridge in enumerate(code.bridges):
+        for (name, block), bridge in zip(self._pools.items(), code.bridges, strict=True):
             if bridge.switches is not None:
-                part, packed = tile.pooled(number % depth + 1), bridge.switches.in_layout(1).packed
-                tensors[f"switches.{number + 1}"][row, *part.kept] = packed[
-                    0, *part.kept_within_seen
-                ]
+                part, packed = tile.pooled(block.level + 1), bridge.switches.in_layout(1).packed
+                tensors[name][row, *part.kept] = packed[0, *part.kept_within_seen]
 
     def _decode_part(self, part: Part, tensors: Tensors) -> Iterator[Picture]:
         series, conversion, used = part.series, part.conversion, 0
@@ -185,30 +204,26 @@ class Codec:
             if picture.missing is not None:
                 pixels = np.where(picture.missing, _blank(part), pixels)
             run = partial(self._decode_tile, tensors, plane * len(conversion.passes))
-            yield self._predictor.render(picture, pixels, conversion, series, run)
+            given = Plane(picture, pixels, series, conversion, given=False)
+            outputs = partial(self._tiled.outputs, given, run=run)
+            yield self._turns.timed(self._head.result, given, outputs)[0]
 
-    def _decode_tile(
-        self, tensors: Tensors, first: int, number: int, _: Pass, tile: Tile, __: Tensor
-    ) -> Tensor:
+    def _decode_tile(self, tensors: Tensors, first: int, tile: Tile, number: int) -> Tensor:
         row, device, bridges = slice(first + number, first + number + 1), self._network.device, []
-        depth = len(self._shape.encoder)
-        for stage, widths in enumerate(self._shape.encoder * self._shape.rounds):
-            level = stage % depth
-            size = tile.pooled(level).size if level else self._shape.working_size(*tile.size)
-            g, switches = halving(*size), None
-            if self._shape.pooling == "max":
-                packed = tensors[f"switches.{stage + 1}"][row, *tile.pooled(level + 1).seen]
-                shape = 1, widths[-1], g.out_height, g.out_width
-                switches = Switches(packed.contiguous().to(device), g, shape)
+        for name, block in self._pools.items():
+            level, switches = block.level, None
+            g = halving(*tile.pooled(level).size if level else self._arch.working_size(*tile.size))
+            if name in tensors:
+                packed = tensors[name][row, *tile.pooled(level + 1).seen].contiguous().to(device)
+                switches = Switches(packed, g, (1, block.outputs, g.out_height, g.out_width))
             bridges.append(Bridge((g.height, g.width), switches))
-        latent = tensors["latent"][row, :, *tile.pooled(depth).seen]
-        return self._predictor.runner.decode(Code(latent.to(device), bridges, tile.size))
+        latent = tensors["latent"][row, :, *tile.pooled(len(self._arch.encoder)).seen]
+        return self._tiled.runner.decode(Code(latent.to(device), bridges, tile.size))
 
 
-def code_rate(predictor: Predictor, file: ImageFile) -> float | None:
-    """The bits per pixel behind a reconstruction. None for a model that makes none from a code."""
-    codes = predictor.task.faithful and predictor.network.config.model.has_code
-    return Codec(predictor).bits_per_pixel(file) if codes else None
+def _pools(arch: Architecture) -> dict[str, Block]:
+    """By the name that each one's switches have, if it leaves any."""
+    return {f"switches.{number}": block for number, block in enumerate(arch.pools, 1)}
 
 
 def _pixels(file: ImageFile) -> int:
@@ -224,7 +239,7 @@ def _coded_bytes(sizes: list[tuple[str, int]]) -> dict[str, int]:
     return {kind: sum(size for name, size in sizes if name.startswith(kind)) for kind in kinds}
 
 
-def _layout(shape: Architecture, part: Part) -> Layout:
+def _layout(arch: Architecture, part: Part) -> Layout:
     """Of the tensors whose size follows from the header."""
     series, rows = part.series, part.series.planes * len(part.conversion.passes)
 
@@ -235,19 +250,19 @@ def _layout(shape: Architecture, part: Part) -> Layout:
         return (series.planes, -(-series.height * series.width * channels // 8)), torch.uint8
 
     layout: Layout = {"around.where": bits(series.channels), "mask": bits(1)}
-    layout["latent"] = (rows, shape.latent_channels, *pooled(len(shape.encoder))), torch.float32
-    for stage, widths in enumerate(shape.encoder * shape.rounds * (shape.pooling == "max")):
-        size = pooled(stage % len(shape.encoder) + 1)
-        layout[f"switches.{stage + 1}"] = (rows, *size, -(-widths[-1] // 4)), torch.uint8
+    layout["latent"] = (rows, arch.latent_channels, *pooled(len(arch.encoder))), torch.float32
+    for name, block in _pools(arch).items():
+        if "max_pool" in block.steps:
+            layout[name] = (rows, *pooled(block.level + 1), -(-block.outputs // 4)), torch.uint8
     if series.alpha:
         layout["alpha"] = (series.planes, *series.size), getattr(torch, series.dtype)
     return layout
 
 
-def _checked(shape: Architecture, part: Part, tensors: Tensors) -> Tensors:
+def _checked(arch: Architecture, part: Part, tensors: Tensors) -> Tensors:
     """Expanded, and known to be what the header and the model call for."""
-    layout = _layout(shape, part)
-    tensors = expanded(tensors, layout, shape.latent_step)
+    layout = _layout(arch, part)
+    tensors = expanded(tensors, layout, arch.latent_step)
     for optional in {"mask", "around.where"} - tensors.keys():
         del layout[optional]
     found = {name: (tuple(t.shape), t.dtype) for name, t in tensors.items()}
@@ -257,8 +272,8 @@ def _checked(shape: Architecture, part: Part, tensors: Tensors) -> Tensors:
     widths = {(s.stop - s.start, r.stop - r.start) for s, r in part.conversion.passes}
     if found != layout or not widths <= {
         (1, 1),
-        (shape.channels, shape.output_channels),
-        (1, shape.output_channels),
+        (arch.channels, arch.output_channels),
+        (1, arch.output_channels),
     }:
         raise ValueError("its tensors do not fit its header")
     return tensors

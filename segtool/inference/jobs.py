@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,7 @@ class Job(NamedTuple):
         return [self.output, *self.extras.values()]
 
 
-class Plan(NamedTuple):
+class Jobs(NamedTuple):
     jobs: list[Job]
     folder: Path
     journal: Journal | None
@@ -88,21 +88,20 @@ def plan_jobs(
     paths: list[Path],
     out: Path,
     suffix: Callable[[Path], str],
-    *,
     settings: object,
     force: bool,
-    extras: Sequence[str] = (),
+    extras: tuple[str, ...],
     warn: Warn,
-) -> Plan:
+) -> Jobs:
     """`suffix` gives a source's output extension, for when `out` is a folder. A job with the same
     `settings` as an unfinished one carries it on."""
     sources, place = find_named(paths, warn), destination(out)
     if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not place.is_dir():
-        plan = Plan([Job(paths[0], out, tuple(extras))], out.parent, None)
+        plan = Jobs([Job(paths[0], out, extras)], out.parent, None)
     elif place.is_file() or (out.suffix.lower() in SUFFIXES and not place.is_dir()):
         raise SegtoolError(f"--out must be a folder for these inputs, and {out} names a file")
     else:
-        plan = Plan(_mirror(sources, out, suffix, tuple(extras)), out, Journal(out, settings))
+        plan = Jobs(_mirror(sources, out, suffix, extras), out, Journal(out, settings))
     journal = plan.journal
     own = {path for job in plan.jobs if journal for path in journal.own(job.source, job.outputs)}
     guard((path for job in plan.jobs for path in job.outputs), sources.values(), force, own)

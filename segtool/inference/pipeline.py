@@ -14,11 +14,10 @@ import torch
 
 from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
-from segtool.images.picture import Picture
-from segtool.images.series import Series
 from segtool.images.values.conversion import Conversion
 from segtool.limits import usable_memory
 from segtool.ops.pauses import working_seconds
+from segtool.tasks.head import Plane
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,7 +36,7 @@ class Turns:
         """Its result, and its milliseconds without the wait for a turn."""
         # A new thread's own card would be the first.
         card = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
-        with self._lock, card:
+        with self._lock, card, torch.inference_mode():
             start = working_seconds()
             return work(*arguments), 1000 * (working_seconds() - start)
 
@@ -51,18 +50,12 @@ def overlaps(file: ImageFile, workers: int) -> bool:
     return workers > 1 and len(file) > 1
 
 
-def read_planes(file: ImageFile, workers: int) -> Iterator[Picture]:
-    return ahead(map(file.read, range(len(file))), overlaps(file, workers))
-
-
-def converted_planes(
-    file: ImageFile, conversions: list[Conversion], workers: int
-) -> Iterator[tuple[Picture, Series, Conversion]]:
-    """Each plane, with its series and that one's conversion."""
-    pictures = read_planes(file, workers)
+def read_planes(file: ImageFile, conversions: list[Conversion], workers: int) -> Iterator[Plane]:
+    """There is a conversion for each series."""
+    pictures = ahead(map(file.read, range(len(file))), overlaps(file, workers))
     for series, conversion in zip(file.series, conversions, strict=True):
         for picture in islice(pictures, series.planes):
-            yield picture, series, conversion
+            yield Plane(picture, picture.filled(), series, conversion)
 
 
 def ahead(items: Iterator[Item], wanted: bool) -> Generator[Item, None, None]:

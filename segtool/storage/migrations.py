@@ -55,6 +55,11 @@ def checkpoint_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
     return header
 
 
+def checkpoint_from_3(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 3 added other noise to its held-out pictures, so its best score is taken again."""
+    return header | {"pictures": ""}
+
+
 def code_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
     """Version 1 held one grey or RGB picture, scaled from zero to `white`."""
 

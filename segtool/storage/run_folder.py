@@ -17,12 +17,13 @@ from segtool.data.find import RUN_MARK, RUN_PICTURES
 from segtool.errors import SegtoolError, first_line
 from segtool.files import ASIDE_PATTERN, write_file
 from segtool.storage.container import Format, parse_header, read_container, write_container
-from segtool.storage.migrations import checkpoint_from_1, checkpoint_from_2
+from segtool.storage.migrations import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3
 from segtool.storage.model_file import MODEL_FILE
 
 CHECKPOINT_FILE, METRICS_FILE = "checkpoint.safetensors", "metrics.json"
 CURVE_FILE, PREVIEW_FILE = RUN_PICTURES
-CHECKPOINT, METRICS_VERSION = Format("checkpoint", (checkpoint_from_1, checkpoint_from_2)), 1
+CHECKPOINT = Format("checkpoint", (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3))
+METRICS_VERSION = 1
 _RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
 _MOST_CACHED = 10_000_000
 
@@ -47,6 +48,8 @@ class Run(Header):
     """All that a checkpoint holds beside its tensors."""
 
     config: Config
+    preset: str | None = None
+    """What `--config` named, if that is known."""
     seed: Count
     steps: Annotated[Count, Field(ge=1)] | None
     minutes: Annotated[float, Field(gt=0)] | None

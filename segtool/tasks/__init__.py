@@ -1,33 +1,28 @@
-"""What a network can be taught. A task is one file, and a line in the table here."""
+"""What a network can be taught. A task is one package, and a line in the table here."""
 
 from segtool.config.tables import Config
+from segtool.data.find import Guide
 from segtool.errors import SegtoolError, UsageError
-from segtool.tasks.denoise import Denoise
-from segtool.tasks.pairs import Pairs
-from segtool.tasks.protocol import Guide, Task
-from segtool.tasks.reconstruct import Reconstruct
-from segtool.tasks.segment import Segment
-from segtool.tasks.self_denoise import SelfDenoise
+from segtool.tasks import denoise, pairs, reconstruct, segment, self_denoise
+from segtool.tasks.parts import Task
 
-_TASKS: dict[str, type[Task]] = {
-    "reconstruct": Reconstruct,
-    "denoise": Denoise,
-    "self-denoise": SelfDenoise,
-    "pairs": Pairs,
-    "segment": Segment,
+_TASKS = {
+    "reconstruct": reconstruct.TASK,
+    "denoise": denoise.TASK,
+    "self-denoise": self_denoise.TASK,
+    "pairs": pairs.TASK,
+    "segment": segment.TASK,
 }
 
 
 def task_of(config: Config) -> Task:
-    if config.train.task not in _TASKS:
-        raise SegtoolError(
-            f"train.task = {config.train.task!r}: the choices are {', '.join(_TASKS)}"
-        )
-    return _TASKS[config.train.task](config)
+    if (name := config.train.task) not in _TASKS:
+        raise SegtoolError(f"train.task = {name!r}: the choices are {', '.join(_TASKS)}")
+    return _TASKS[name]
 
 
 def usual_preset(guide: Guide) -> str:
-    return {None: "default", "targets": "denoise", "masks": "segment"}[guide]
+    return _TASKS[_first_with(guide)].preset
 
 
 def suited(config: Config, guide: Guide) -> Config:
@@ -35,5 +30,9 @@ def suited(config: Config, guide: Guide) -> Config:
     if (needed := task_of(config).guide) == guide:
         return config
     if guide:
-        return config.changed("train", task="pairs" if guide == "targets" else "segment")
+        return config.changed("train", task=_first_with(guide))
     raise UsageError(f'train.task is "{config.train.task}", which needs --{needed} FOLDER')
+
+
+def _first_with(guide: Guide) -> str:
+    return next(name for name, task in _TASKS.items() if task.guide == guide)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from segtool.config.draft import Draft
 from segtool.config.tables import Config
 from segtool.data.dataset import Dataset, Kind
 from segtool.images.formats.read import ImageFile
@@ -18,6 +19,12 @@ from segtool.images.values.levels import (
 
 HEADROOM = 1.0
 _STRAYING = 0.25  # Of a range: how far outside it a picture's median may lie.
+
+
+def fit_input(draft: Draft, dataset: Dataset) -> None:
+    config = draft.config
+    ranges = fit_ranges(dataset, False, config.input.ranges, config.train.input_bits)
+    draft.config = config.changed("input", ranges=ranges)
 
 
 def fit_ranges(

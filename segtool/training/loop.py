@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from segtool.data import batches
 from segtool.data.cache import Cache
+from segtool.data.chances import Chances
+from segtool.data.example import Example
 from segtool.errors import SegtoolError
 from segtool.model.network import Network
 from segtool.model.runner import Runner
@@ -21,34 +22,27 @@ from segtool.precision import inner_type
 from segtool.storage.model_file import MODEL_FILE, load, save
 from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
 from segtool.tasks import task_of
-from segtool.tasks.protocol import Metric
+from segtool.tasks.parts import Metric
+from segtool.training import schedule
 from segtool.training.process_group import ProcessGroup
 from segtool.training.step import Learner
-from segtool.training.steps import Steps, steps_for
+from segtool.training.steps import Steps
 from segtool.training.timings import StepTimer
 from segtool.training.validation import evaluating, settle_batch_norm
 
 CHECKPOINT_SECONDS = 30.0
 _REPORT_SECONDS = 0.25
-_RECORDS, _SETTLING_BATCHES = 12, 16
-_PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
-_WARM_UP = 0.03
-_STUDIED_SHARE, _MOST_STUDIED = (
-    0.4,
-    6_000_000,
-)  # Pixels per stage: of those trained on, and at most.
-_FINE_TUNING = 0.3  # Of the learning rate. All of it would first undo much of what was learnt.
-# After both of these, a model that has learnt nothing is a failure.
-_SETTLED_STEPS, _SETTLED_SHARE = 100, 0.5
 _NOT_FINITE = "diverged: its loss is no longer finite"
 
 
 class Progress(NamedTuple):
     step: int
     done: float
+    """The share of the budget."""
     loss: float
     metric: Metric
     score: float
+    """Of recent training crops."""
     validation: float | None
     images_per_second: float
     seconds_left: float
@@ -61,17 +55,22 @@ class Trainer:
         folder: Path,
         model: Network,
         cache: Cache,
-        held_out: list[batches.Batch],
+        held_out: list[Example],
         group: ProcessGroup,
         precision: str = "auto",
     ) -> None:
-        self.run, self.folder, self.model = run, folder, model
-        self.cache, self.group, self.task = cache, group, task_of(run.config)
-        self.held_out = [batch.to(model.device) for batch in held_out]
-        self.teacher = copy.deepcopy(model).eval() if self.task.studies else None
-        self._precision, self.metric = precision, self.task.metric
-        dtype = inner_type(model.device, precision, training=True)
-        self.learner = Learner(model, self.task, group, dtype)
+        self.run, self.folder, self.model, self.group = run, folder, model, group
+        task, device, self._precision = task_of(run.config), model.device, precision
+        self.sampler = task.sampler(run.config, cache, device)
+        self.objective = task.objective(run.config)
+        self.metric = self.objective.metric
+        # With the same noise every time.
+        wholes = [self.sampler.whole(e, Chances(n).start()) for n, e in enumerate(held_out)]
+        self.held_out: list[Any] = tree_map_only(Tensor, lambda x: x.to(device), wholes)
+        self._held_out_pixels = sum(math.prod(example.size) for example in held_out)
+        self.teacher = copy.deepcopy(model).eval() if self.sampler.stages else None
+        dtype = inner_type(device, precision, training=True)
+        self.learner = Learner(model, self.objective, group, dtype)
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
@@ -91,7 +90,7 @@ class Trainer:
             run.best = None
         elif other_pictures and run.best:  # The score to beat must come from the same pictures.
             with evaluating(load(path).to(self.model.device)) as best:
-                score = self.task.validate(best, self.held_out)
+                score = self.objective.validate(best, self.held_out)
             run.best = run.best.model_copy(update={"validation": score})
 
     def fit(
@@ -102,42 +101,36 @@ class Trainer:
         alert: Callable[[str], None],
     ) -> None:
         self.study()
-        with closing(steps_for(self.learner, self.cache, self.run.seed, alert)) as steps:
-            steps.restock()
-            self._fit(steps, report, stopping, timer)
+        self._steps = Steps(self.learner, self.sampler, self.run.seed, alert)
+        with closing(self._steps):
+            self._fit(report, stopping, timer)
 
     def _fit(
-        self,
-        steps: Steps,
-        report: Callable[[Progress], None],
-        stopping: Callable[[], bool],
-        timer: StepTimer,
+        self, report: Callable[[Progress], None], stopping: Callable[[], bool], timer: StepTimer
     ) -> None:
-        run, group = self.run, self.group
-        self.model.train(run.progress < self.task.steady_from)
+        run, group, steady_from = self.run, self.group, self.objective.steady_from
+        self.model.train(run.progress < steady_from)
         first_step, first_second = run.step, run.seconds
         origin = working_seconds() - run.seconds
         reported, saved, stop = -math.inf, run.seconds, False
         while run.progress < 1 and not stop:
             before = run.progress
             with timer.layers():
-                steps.take(run.step + 1, run.config.train.learning_rate * _rate(run), timer)
-            run.step, run.cache = run.step + 1, self.cache.state
+                self._steps.take(run.step + 1, schedule.learning_rate(run), timer)
+            run.step, run.cache = run.step + 1, self.sampler.cache.state
 
             now = working_seconds() - origin if group.leads else 0
             run.seconds, stopped = group.largest(now, stopping())
             stop = bool(stopped)
-            if before < self.task.steady_from <= run.progress:
+            if before < steady_from <= run.progress:
                 self._settle()
                 self.model.eval()
-            staged = int(run.progress * _RECORDS) > int(before * _RECORDS)
-            scoring = staged and self._record()
-            if staged and self.teacher:
+            scoring = self._enters(schedule.RECORDS, before) and self._record()
+            if self.teacher and self._enters(self.sampler.stages, before):
                 self._settle()
                 self.teacher.load_state_dict(self.model.state_dict())
                 if run.progress < 1 and not stop:
                     self.study()
-                    steps.restock()
             if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
                 with group.together():
                     self._save(scoring)
@@ -150,42 +143,29 @@ class Trainer:
 
     def checkpoint(self) -> None:
         if self.group.leads:
-            write_checkpoint(self.folder, self.run, self.tensors(), self.task.metric.key)
+            write_checkpoint(self.folder, self.run, self.tensors(), self.metric.key)
 
-    @torch.no_grad()
     def study(self) -> None:
-        """A stage ends with each record. What the task prepares follows from the checkpoint."""
+        """What the sampler prepares for a stage follows from the checkpoint."""
         if self.teacher is None:
             return
-        teacher = Runner(self.teacher, self._precision)
-        run, train, device = self.run, self.run.config.train, self.model.device
-        steps = [0, *(record.step for record in run.history)]
-        drawn = (steps[-1] - steps[-2]) * train.batch * train.crop**2 if run.history else math.inf
-        pixels = int(
-            min(
-                _STUDIED_SHARE * drawn,
-                _MOST_STUDIED,
-                (run.steps or math.inf) * train.batch * train.crop**2,
-            )
-        )
-        rng = np.random.default_rng([run.seed, len(run.history), 1 << 32])
-        examples = list(self.cache.examples)
-        self.task.study(
-            lambda x: teacher(x.to(device)).cpu(), examples, len(run.history), pixels, rng
-        )
+        teacher, device = Runner(self.teacher, self._precision), self.model.device
+        run, stages = self.run, self.sampler.stages
+        stage, pixels = int(run.progress * stages), schedule.pixels_to_study(run, stages)
+        rng = np.random.default_rng([run.seed, stage, 1 << 32])
+        self.sampler.study(lambda x: teacher(x.to(device)).cpu(), stage, pixels, rng)
+
+    def _enters(self, parts: int, before: float) -> bool:
+        """Whether the last step took the run into the next of that many equal parts."""
+        return int(self.run.progress * parts) > int(before * parts)
 
     def _record(self) -> bool:
         """Adds a point to the history, and says whether it is to be validated too."""
-        run, crops = self.run, self.run.config.train.batch * self.run.config.train.crop**2
         if not math.isfinite(loss := float(self.learner.recent_loss)):  # The same in every process.
             self._fail(_NOT_FINITE)
-        score = self.task.score(loss, self.learner.recent_tally)
+        run, score = self.run, self.objective.score(loss, self.learner.recent_tally)
         run.history.append(Record(step=run.step, seconds=run.seconds, train=score))
-        cost = sum(batch.input[0, 0].numel() for batch in self.held_out)
-        cost //= (run.config.model.shrink // run.config.model.cached_shrink) ** 2
-        cost += run.config.model.batch_norm * _SETTLING_BATCHES * crops
-        last = run.validated[-1].step if run.validated else 0
-        due = run.progress >= 1 or (run.step - last) * crops >= _PIXELS_PER_VALIDATED * cost
+        due = schedule.is_validation_due(run, self._held_out_pixels)
         return bool(self.group.largest(due and self.group.leads)[0])
 
     def _save(self, scoring: bool) -> None:
@@ -204,25 +184,19 @@ class Trainer:
         self.checkpoint()
 
     def _settle(self) -> None:
-        if not self.model.training:
-            return
-        run = self.run
-        keys = ((run.seed, 0, number) for number in range(_SETTLING_BATCHES))
-        places = range(run.config.train.batch)
-        examples = list(self.cache.examples)
-        drawn = (batches.draw(examples, self.task.draw, key, places) for key in keys)
-        settle_batch_norm(self.model, self.task, drawn)
+        if self.model.training:
+            batches = map(self._steps.spare_batch, range(schedule.SETTLING_BATCHES))
+            settle_batch_norm(self.model, self.objective, batches)
 
     def _score(self) -> None:
         run = self.run
-        settled = run.step >= _SETTLED_STEPS and run.progress >= _SETTLED_SHARE
         with evaluating(self.model):
-            score = self.task.validate(self.model, self.held_out)
-            fault = self.task.fault(self.model, self.held_out, settled)
+            score = self.objective.validate(self.model, self.held_out)
+            fault = self.objective.fault(self.model, self.held_out, schedule.is_settled(run))
         if fault or not math.isfinite(score):
             self._fail(fault or _NOT_FINITE)
         run.history[-1].validation = score
-        best = run.best.validation if run.best and self.task.metric.ranks else None
+        best = run.best.validation if run.best and self.metric.ranks else None
         if best is None or score >= best:
             save(self.model, self.folder / MODEL_FILE)
             run.best = run.history[-1]
@@ -247,14 +221,8 @@ class Trainer:
             min(run.progress, 1),
             loss,
             self.metric,
-            self.task.score(loss, self.learner.recent_tally),
+            self.objective.score(loss, self.learner.recent_tally),
             score,
             rate,
             left,
         )
-
-
-def _rate(run: Run) -> float:
-    """A short warm-up, then a straight line to zero at the end of the budget."""
-    warm = min(run.progress / _WARM_UP + 0.01, (run.step + 1) / 10)
-    return min(warm, (1 - run.progress) / (1 - _WARM_UP)) * (_FINE_TUNING if run.fine_tuning else 1)

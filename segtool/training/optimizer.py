@@ -36,12 +36,8 @@ class Optimizer:
         rarely = self._rotates and not self.parameters[0].is_cpu
         return _GPU_REFRESH_EVERY if rarely else _REFRESH_EVERY
 
-    def step(self, number: int, learning_rate: float) -> None:
-        """Steps are numbered from 1. Uses up the gradients."""
-        self.update(self.step_size(number, learning_rate), self.observes(number))
-        self.tidy(number, learning_rate)
-
     def step_size(self, number: int, learning_rate: float) -> float:
+        """Steps are numbered from 1."""
         return learning_rate * math.sqrt(1 - _VARIANCE**number) / (1 - _MOMENTUM**number)
 
     def observes(self, number: int) -> bool:
@@ -50,7 +46,7 @@ class Optimizer:
 
     @torch.no_grad()
     def update(self, size: float | Tensor, observes: bool) -> None:
-        """The part of a step that a graph can replay."""
+        """The part of a step that a graph can replay. Uses up the gradients."""
         rates = Rates(size, _MOMENTUM, _VARIANCE, _COVARIANCE if observes else 1.0, _EPSILON)
         soap_step(self.parameters, self.moments, rates)
         for parameter in self.parameters:

@@ -2,16 +2,16 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from segtool.data.batches import Batch
 from segtool.files import write_file
 from segtool.images.formats.write import write_picture
 from segtool.images.sheet import sheet
 from segtool.model.network import Network
 from segtool.storage.run_folder import Run
-from segtool.tasks.protocol import Metric, Task
+from segtool.tasks.parts import Metric, Objective
 
 
 def write_curve(path: Path, run: Run, metric: Metric) -> None:
@@ -39,6 +39,6 @@ def write_curve(path: Path, run: Run, metric: Metric) -> None:
 
 
 @torch.no_grad()
-def write_preview(path: Path, model: Network, task: Task, batches: list[Batch]) -> None:
-    rows = [task.preview(model, batch.to(model.device)) for batch in batches[:3]]
+def write_preview(path: Path, model: Network, objective: Objective, held_out: list[Any]) -> None:
+    rows = [objective.preview(model, whole) for whole in held_out[:3]]
     write_picture(path, sheet(rows))

@@ -21,9 +21,6 @@ class ProcessGroup:
         """The leader alone reads and writes the run folder, and keeps the time."""
         return self.rank == 0
 
-    def places(self, batch: int) -> range:
-        return range(self.rank * batch, (self.rank + 1) * batch)
-
     def average_gradients(self, parameters: list[Tensor]) -> None:
         """In one exchange, which a graph can replay."""
         if self.size > 1:

@@ -1,6 +1,7 @@
 """From what the user asked for to the run that will be carried out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,35 +9,19 @@ from typing import Any
 
 import torch
 
-from segtool.config.file import (
-    Tables,
-    merged,
-    parse_config,
-    preset_names,
-    read_overrides,
-    read_tables,
-)
-from segtool.config.tables import Config
-from segtool.data.find import find_named
+from segtool.config.draft import Draft
+from segtool.config.file import merged, parse_config, preset_names, read_overrides, read_tables
+from segtool.config.tables import Tables
+from segtool.data.dataset import Dataset, Files
+from segtool.data.find import Guide, Warn, find_named, find_sources
 from segtool.errors import SegtoolError, UsageError
 from segtool.model.network import Network
 from segtool.storage.model_file import load
 from segtool.storage.run_folder import Run
 from segtool.tasks import suited, task_of, usual_preset
-from segtool.tasks.protocol import Guide
-from segtool.training.sizes import sized_for
+from segtool.training.sizes import fit_sizes
 
 DEFAULT_MINUTES = 5.0
-# What one changes after running out of memory or diverging. No tensor's shape depends on them.
-_ADJUSTABLE = "batch", "crop", "learning_rate"
-_FITTED: dict[str, Any] = {
-    "model": {"outputs", "clamp_input"},
-    "train": {"input_bits", "target_bits", "validation"},
-    "noise": {"measured"},
-    "masks": True,
-    "input": True,
-    "output": True,
-}
 
 
 @dataclass(frozen=True)
@@ -58,6 +43,8 @@ class Request:
     ignore: str | None = None
     names: tuple[str, ...] = ()
     precision: str = "auto"
+    arrays: Mapping[Path, Files] | None = None
+    """Pictures in memory, with their guides. `paths`, `targets` and `masks` are then mere names."""
 
     def check(self) -> None:
         """What can fail before anything is written."""
@@ -71,27 +58,45 @@ class Request:
         if not self.resume:
             if not self.masks and (self.ignore is not None or self.names):
                 raise UsageError("--ignore and --names need --masks")
-            self.new_config()
-        find_named(self.paths, lambda message: None)
+            self.draft()
+        if not self.arrays:
+            find_named(self.paths, lambda message: None)
 
     @cached_property
     def start(self) -> Network | None:
         """The model to fine-tune."""
         return load(self.init) if isinstance(self.init, Path) else self.init
 
-    @property
-    def guides(self) -> Path | None:
-        return self.targets or self.masks
+    def dataset(self, stored: Run | None, guide: Guide, warn: Warn) -> Dataset:
+        guides, seed = (stored.targets, stored.seed) if stored else (self._guides, self.seed or 0)
+        if self.arrays:
+            found: Any = {name: (name, None) for name in self.arrays}
+            return Dataset("the arrays", found, seed, warn, self.arrays)
+        return Dataset(self.paths[0], find_sources(self.paths, guides, warn, guide), seed, warn)
 
-    def new_run(self, config: Config, device: torch.device) -> Run:
+    def draft(self) -> Draft:
+        """The config before it meets the data. With `init`, its network is that model's."""
+        name, chosen = self.config or usual_preset(self._guide), self._chosen()
+        base = read_tables(name) if name in preset_names() else {}
+        if self.start:
+            own = self.start.config.inherited()
+            base = base | {"model": own["model"]} if self.config else own
+        config = parse_config(merged(base, chosen), name)
+        for key in sorted(chosen.get("model", {}).keys() - {"channels"}) if self.start else ():
+            if getattr(config.model, key) != own["model"][key]:
+                raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
+        return Draft(suited(config, self._guide), chosen, self.start is not None)
+
+    def new_run(self, draft: Draft, device: torch.device) -> Run:
         inherited = self.init is not None and not self.config
-        chosen = {*merged(self._tables(), self._changes()).get("train", {})}
+        fit_sizes(draft, device, inherited)
         return Run(
-            config=sized_for(device, config, chosen, inherited),
+            config=draft.config,
+            preset="" if inherited else self.config or usual_preset(self._guide),
             seed=self.seed or 0,
             steps=self.steps,
             minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
-            targets=self.guides and self.guides.resolve(),
+            targets=self._stored_guides,
             fine_tuning=self.init is not None,
         )
 
@@ -99,51 +104,46 @@ class Request:
         """A new budget counts from the start of the run."""
         if self.seed not in (None, run.seed):
             raise SegtoolError(f"{self.out} was started with --seed {run.seed}: resume with that")
-        stored, changes = run.config.model_dump(), self._changes()
-        tables = self._tables()
-        task, network = task_of(run.config), {} if run.fine_tuning else tables.get("model", {})
-        tables["model"] = {key: value for key, value in network.items() if key not in task.adapts}
-        asked = parse_config(merged(merged(stored, tables), changes), self.config or "--set")
-        adjusted = {k: v for k, v in changes.get("train", {}).items() if k in _ADJUSTABLE}
-        run.config = run.config.changed("train", **adjusted)
-        if suited(asked, self._guide or task.guide).model_dump() != run.config.model_dump():
+        changes = read_overrides(self.overrides).get("train", {})
+        # What one changes after running out of memory or diverging. No stored tensor depends on it.
+        free: Any = {
+            key: changes[key] for key in ("batch", "crop", "learning_rate") if key in changes
+        }
+        stored = merged(run.config.model_dump(), {"train": free})
+        run.config, source = parse_config(stored, "--set"), self.config or "--set"
+        asked = parse_config(merged(stored, self._chosen(run.fine_tuning)), source)
+        guide = self._guide or (task_of(run.config).guide if run.targets else None)
+        another = self.config in preset_names() and run.preset not in (None, self.config)
+        if another or suited(asked, guide) != run.config:
             raise SegtoolError(
-                f"{self.out} was started with another config, and only train."
-                f"{', train.'.join(_ADJUSTABLE)} can be --set on resuming: leave out the rest"
+                f"{self.out} was started with another config, and only train.batch, train.crop "
+                "and train.learning_rate can be --set on resuming: leave out the rest"
             )
         if self.steps or self.minutes:
             run.steps, run.minutes = self.steps, self.minutes
-        if self.guides:
-            run.targets = self.guides.resolve()
+        run.targets = self._stored_guides or run.targets
         return run
-
-    def new_config(self) -> Config:
-        name = self.config or usual_preset(self._guide)
-        tables = read_tables(name)
-        if self.start:
-            own: Tables = self.start.config.model_dump(exclude=_FITTED)
-            tables = tables | {"model": own["model"]} if self.config else own
-        config = parse_config(merged(tables, self._changes()), name)
-        for key in sorted(own["model"].keys() - {"channels"}) if self.start else ():
-            if getattr(config.model, key) != own["model"][key]:
-                raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
-        return suited(config, self._guide)
 
     @property
     def _guide(self) -> Guide:
         return "masks" if self.masks else "targets" if self.targets else None
 
-    def _tables(self) -> Tables:
-        """Of the config that was named, less a preset's sizes, which a device may change."""
-        tables = read_tables(self.config) if self.config else {}
-        for key in ("crop", "batch") if self.config in preset_names() else ():
-            tables.get("train", {}).pop(key, None)
-        return tables
+    @property
+    def _guides(self) -> Path | None:
+        return self.targets or self.masks
 
-    def _changes(self) -> Tables:
+    @property
+    def _stored_guides(self) -> Path | None:
+        return self._guides.resolve() if self._guides and not self.arrays else None
+
+    def _chosen(self, fine_tuning: bool = False) -> Tables:
+        """What the user wrote: a config file, and over it the options."""
+        file = read_tables(self.config) if self.config and self.config not in preset_names() else {}
+        if fine_tuning or self.init is not None:
+            file.pop("model", None)
         masks = {"ignore": self.ignore, "names": list(self.names) or None}
         given = {key: value for key, value in masks.items() if value is not None}
-        return merged(read_overrides(self.overrides), {"masks": given})
+        return merged(merged(file, read_overrides(self.overrides)), {"masks": given})
 
 
 def usual_folder(path: Path) -> Path:

@@ -3,130 +3,109 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.data import batches
-from segtool.data.cache import Cache
+from segtool.data.chances import Chances
 from segtool.errors import first_line
 from segtool.graphs import Graphs, graphs_on
 from segtool.images.values.tensors import sent
 from segtool.ops.pauses import pause
+from segtool.tasks.parts import Numbers, Sampler
 from segtool.training.step import Learner, recency
 from segtool.training.timings import StepTimer
 
+_GPU_STEPS_PER_ADVANCE = 16  # Of the cache. Or a few decoders could not keep up.
 _MOST_QUEUED = 3  # Steps. The clock, and so the learning rate, must stay near the card's work.
 _TOLERANCE = 0.05  # Of a step's change to the gradients' mean. Some of cuDNN's sums vary.
 
 
-class Steps(Protocol):
-    def restock(self) -> None:
-        """Call before the first step, and after the task has studied."""
+class Steps:
+    """The host works out a few numbers for each step: its rate, and where and how to cut its crops.
 
-    def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
-        """Steps are numbered from 1. It trains on the `crops` of another step, if one is given."""
-
-    def close(self) -> None:
-        """Frees its graphs, as it must before the processes part. Any further steps are eager."""
-
-
-def steps_for(learner: Learner, cache: Cache, seed: int, alert: Callable[[str], None]) -> Steps:
-    if learner.model.device.type == "cpu":
-        return HostSteps(learner, cache, seed)
-    return DeviceSteps(learner, cache, seed, alert)
-
-
-class HostSteps:
-    def __init__(self, learner: Learner, cache: Cache, seed: int) -> None:
-        self._learner, self._cache, self._seed = learner, cache, seed
-        self._places = learner.group.places(learner.task.config.train.batch)
-
-    def restock(self) -> None:
-        """Its crops come straight from the task."""
-
-    def close(self) -> None:
-        """It holds nothing."""
-
-    def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
-        learner, key = self._learner, (self._seed, crops or number)
-        with timer.phase("data"):
-            self._cache.advance()
-            batch = batches.draw(self._cache.examples, learner.task.draw, key, self._places)
-        learner.backpropagate(batch, recency(number), timer)
-        with timer.phase("optimiser"):
-            learner.optimizer.step(number, rate)
-
-
-class DeviceSteps:
-    """The host sends a few numbers for each step: its rate, and where and how to cut its crops.
-
-    All else is a graph. There is one for each size of crop, as edges of every size must be learnt.
+    On a GPU all else is a graph. There is one for each size of crop, as edges of every size must be
+    learnt.
     """
 
     def __init__(
-        self, learner: Learner, cache: Cache, seed: int, alert: Callable[[str], None]
+        self, learner: Learner, sampler: Sampler, seed: int, alert: Callable[[str], None]
     ) -> None:
-        self._learner, self._seed, self._alert = learner, seed, alert
-        self._device = device = learner.model.device
-        self._sampler = learner.task.sampler(cache, self._random(0), device)
-        self._generator = (
-            torch.cuda.default_generators[device.index]
-            if device.type == "cuda"
-            else torch.Generator(device)
-        )
-        self._callers_state = self._generator.get_state()
-        self._graphs: Graphs | None = graphs_on(device)
+        self._learner, self._sampler, self._seed, self._alert = learner, sampler, seed, alert
+        self._device, group = learner.model.device, learner.group
+        crops = seed, sampler.config.train.batch, self._device
+        self._chances, self._alike = Chances(*crops, group.rank, group.size), Chances(*crops)
+        self._callers_state = self._chances.generators[0].get_state()
+        self._graphs: Graphs | None = graphs_on(self._device)
         self._inputs: dict[Any, _Inputs] = {}
         self._replays: dict[Any, Callable[[], None]] = {}
         self._queued: deque[torch.Event] = deque()
-
-    def restock(self) -> None:
-        self._sampler.restock()
+        self._renew(0)
 
     def close(self) -> None:
+        """Frees its graphs, as it must before the processes part. Any further steps are eager."""
         if self._graphs:
             self._graphs.close()
         self._graphs, self._replays = None, {}
-        self._generator.set_state(self._callers_state)
+        self._chances.generators[0].set_state(self._callers_state)
 
-    def take(self, number: int, rate: float, timer: StepTimer, crops: int | None = None) -> None:
-        optimizer, rng = self._learner.optimizer, self._random(crops or number)
-        numbers = self._sampler.choose(crops or number, rng)
-        numbers["pace"] = np.array(
-            [optimizer.step_size(number, rate), *recency(number)], np.float32
-        )
-        shapes = tuple(array.shape for array in numbers.values())
-        if shapes not in self._inputs:
-            self._inputs[shapes] = _Inputs(numbers, self._device)
-        given, observes = self._inputs[shapes].filled(numbers), optimizer.observes(number)
-        reseed = partial(self._generator.manual_seed, int(rng.integers(1 << 62)))
-        key = shapes, observes, self._learner.model.training
-        reseed()
+    def spare_batch(self, number: int) -> Any:
+        """One that no step gets, and that every process chooses alike."""
+        chosen = self._sampler.choose(number, self._alike.start(0, number + 1))
+        return self._sampler.cut(self._sent(chosen), self._alike)
+
+    def take(self, number: int, rate: float, timer: StepTimer, like: int | None = None) -> None:
+        """Steps are numbered from 1. Its crops may be sized `like` those of another step."""
+        choose = partial(self._choose, number, rate, number if like is None else like)
+        observes = self._learner.optimizer.observes(number)
         if not self._graphs or timer.watching:
-            self._work(given, observes, timer)
-        elif key in self._replays:
-            self._replays[key]()
+            self._work(lambda: self._sent(choose()), observes, timer)
         else:
-            untimed = StepTimer(self._learner.model, enabled=False)
-            with pause():
-                self._capture(key, partial(self._work, given, observes, untimed), reseed)
-        optimizer.tidy(number, rate)
+            self._replay(choose(), observes)
+        self._learner.optimizer.tidy(number, rate)
         if self._device.type != "cpu":
             self._queued.append(torch.accelerator.current_stream(self._device).record_event())
             if len(self._queued) > _MOST_QUEUED:
                 self._queued.popleft().synchronize()
 
-    def _work(self, given: dict[str, Tensor], observes: bool, timer: StepTimer) -> None:
+    def _choose(self, number: int, rate: float, like: int) -> Numbers:
+        if self._device.type == "cpu" or number % _GPU_STEPS_PER_ADVANCE == 0:
+            self._sampler.cache.advance()
+        self._renew(number)
+        pace = self._learner.optimizer.step_size(number, rate), *recency(number)
+        return self._sampler.choose(like, self._chances.start(number)) | {
+            "pace": np.array(pace, np.float32)
+        }
+
+    def _renew(self, number: int) -> None:
+        self._sampler.renew([self._seed, number, self._learner.group.rank])
+
+    def _sent(self, numbers: Numbers) -> dict[str, Tensor]:
+        return {name: sent(array, self._device) for name, array in numbers.items()}
+
+    def _work(
+        self, inputs: Callable[[], dict[str, Tensor]], observes: bool, timer: StepTimer
+    ) -> None:
         with timer.phase("data"):
-            batch = self._sampler.cut(given, self._generator)
+            batch = self._sampler.cut(given := inputs(), self._chances)
         self._learner.backpropagate(batch, given["pace"][1:], timer)
         with timer.phase("optimiser"):
             self._learner.optimizer.update(given["pace"][0], observes)
 
-    def _capture(self, key: Any, work: Callable[[], None], reseed: Callable[[], object]) -> None:
+    def _replay(self, numbers: Numbers, observes: bool) -> None:
+        shapes = tuple(array.shape for array in numbers.values())
+        if shapes not in self._inputs:
+            self._inputs[shapes] = _Inputs(numbers, self._device)
+        given, model = self._inputs[shapes].filled(numbers), self._learner.model
+        if replay := self._replays.get(key := (shapes, observes, model.training)):
+            return replay()
+        with pause():
+            untimed = StepTimer(model, enabled=False)
+            return self._capture(key, partial(self._work, lambda: given, observes, untimed))
+
+    def _capture(self, key: Any, work: Callable[[], None]) -> None:
         """Takes the step eagerly, and then again from the same state as a graph's first replay."""
         assert self._graphs is not None
         live, group = self._learner.tensors(), self._learner.group
@@ -140,7 +119,7 @@ class DeviceSteps:
             fault = first_line(error)
         if not group.largest(fault is not None)[0]:
             _restore(live, before)
-            reseed()
+            self._chances.rewind_noise()
             replay()
             fault = None if _agree(live, eager, before) else "its replay gave another result"
         _restore(live, eager)
@@ -153,9 +132,6 @@ class DeviceSteps:
             f"a step could not be captured as a CUDA graph ({fault or 'in another process'}), so "
             "training goes on without one, and more slowly"
         )
-
-    def _random(self, number: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, number, self._learner.group.rank])
 
 
 class _Inputs:

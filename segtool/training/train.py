@@ -8,13 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
 
-from segtool.data.batches import Batch
-from segtool.data.batches import stack as stack_samples
+from segtool.config.draft import Draft
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset, Source
 from segtool.data.find import Warn
@@ -25,7 +23,7 @@ from segtool.precision import exact_float32, inner_type
 from segtool.storage.model_file import load
 from segtool.storage.run_folder import CURVE_FILE, PREVIEW_FILE, Run, claim
 from segtool.tasks import task_of
-from segtool.tasks.protocol import Metric
+from segtool.tasks.parts import Metric
 from segtool.training.loop import Progress, Trainer
 from segtool.training.plots import write_curve, write_preview
 from segtool.training.process_group import ProcessGroup, join_group
@@ -38,7 +36,7 @@ class Outcome:
     run: Path
     task: str
     metric: Metric
-    command: str
+    follow_up: tuple[str, str]
     finished: bool
     steps: int
     seconds: float
@@ -49,13 +47,17 @@ class Outcome:
     timings: StepTimes | None
 
 
+def ignore(_: object) -> None:
+    pass
+
+
 @exact_float32()
 def train(
     request: Request,
     device: torch.device,
-    report: Callable[[Progress], None] = lambda progress: None,
-    warn: Warn = lambda message: None,
-    tell: Callable[[str], None] = lambda remark: None,
+    report: Callable[[Progress], None] = ignore,
+    warn: Warn = ignore,
+    tell: Callable[[str], None] = ignore,
     alert: Callable[[str], None] = warnings.warn,
 ) -> Outcome | None:
     """It `warn`s of skipped files, `tell`s what it found in the others, and `alert`s if it must
@@ -65,30 +67,24 @@ def train(
     with ExitStack() as stack:
         group = stack.enter_context(join_group(device))
         if not group.leads:
-            report, warn, tell = (
-                (lambda progress: None),
-                (lambda message: None),
-                (lambda remark: None),
-            )
+            report = warn = tell = alert = ignore
         trainer, dataset, held_out = prepare(request, device, group, warn, stack)
-        for remark in trainer.task.remarks():
+        run = trainer.run
+        for remark in task_of(run.config).fitting(run.config).remarks():
             tell(remark)
-        trainer.metric = trainer.metric._replace(ranks=dataset.holds_out)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
-            trainer.fit(report, interrupted.is_set, timer, alert if group.leads else tell)
+            trainer.fit(report, interrupted.is_set, timer, alert)
         if not group.leads:
             return None
-        run, task = trainer.run, trainer.task
         write_curve(request.out / CURVE_FILE, run, trainer.metric)
-        write_preview(
-            request.out / PREVIEW_FILE, load(request.out).to(device), task, [*held_out.values()]
-        )
+        best = load(request.out).to(device)
+        write_preview(request.out / PREVIEW_FILE, best, trainer.objective, trainer.held_out)
         return Outcome(
             run=request.out,
             task=run.config.train.task,
             metric=trainer.metric,
-            command=task.command,
+            follow_up=task_of(run.config).head.follow_up,
             finished=run.progress >= 1,
             steps=run.step,
             seconds=run.seconds,
@@ -102,7 +98,7 @@ def train(
 
 def prepare(
     request: Request, device: torch.device, group: ProcessGroup, warn: Warn, stack: ExitStack
-) -> tuple[Trainer, Dataset, dict[Source, Batch]]:
+) -> tuple[Trainer, Dataset, list[Source]]:
     header, tensors = b"", {}
     with group.together():
         if group.leads and (saved := stack.enter_context(claim(request.out, request.resume))):
@@ -112,18 +108,19 @@ def prepare(
 
     with group.together():
         stored = request.resumed_run(Run.model_validate_json(header)) if header else None
-        task = task_of(stored.config if stored else request.new_config())
-        targets, seed = (stored.targets, stored.seed) if stored else (request.guides, request.seed)
-        dataset = Dataset(request.paths, targets, seed or 0, warn, task.guide == "masks")
-        task.narrow(dataset)
-        run = stored or request.new_run(task.fitted(dataset), device)
-        config, crop, task = run.config, run.config.train.crop, task_of(run.config)
+        draft = Draft(stored.config, {}) if stored else request.draft()
+        task = task_of(draft.config)
+        dataset = request.dataset(stored, task.guide, warn)
+        task.fitting(draft.config).narrow(dataset)
+        if not stored:
+            task.fitting.fit(draft, dataset)
+        run = stored or request.new_run(draft, device)
+        config, crop, fitting = run.config, run.config.train.crop, task.fitting(run.config)
         needed = costs.memory(config.model, config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
-        spares = task.spares if task.metric.ranks else None
-        held = dataset.hold_out(config.train.validation, task.example, spares)
-        repeatable = run.steps is not None
-        cache = Cache(dataset, task.example, config, run.seed, run.cache, repeatable)
+        spares = fitting.spares if task.objective.metric.ranks and config.train.validation else None
+        held = dict(dataset.hold_out(config.train.validation, fitting.example, spares))
+        cache = Cache(dataset, fitting.example, config, run.seed, run.cache, run.steps is not None)
         stack.enter_context(closing(cache))
 
     with torch.random.fork_rng(devices=[]):
@@ -131,18 +128,15 @@ def prepare(
         model = Network(config)
     if request.start and not header:
         model.adopt(request.start)
-    held_out = {  # With the same noise every time.
-        source: stack_samples([task.sample(example, np.random.default_rng(number))])
-        for number, (source, example) in enumerate(held)
-    }
-    given = model.to(device), cache, [*held_out.values()], group
+    given = model.to(device), cache, [*held.values()], group
     trainer = Trainer(run, request.out, *given, request.precision)
+    trainer.metric = trainer.metric._replace(ranks=dataset.holds_out)
     with group.together():
         if header:
             trainer.restore(tensors, dataset.fingerprint != run.pictures)
         run.pictures = dataset.fingerprint
         trainer.checkpoint()
-    return trainer, dataset, held_out
+    return trainer, dataset, [*held]
 
 
 @contextmanager

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from segtool.data.batches import Batch
 from segtool.model.network import Network
-from segtool.tasks.protocol import Task
+from segtool.tasks.parts import Objective
 
 
 @torch.no_grad()
-def settle_batch_norm(model: Network, task: Task, batches: Iterable[Batch]) -> None:
+def settle_batch_norm(model: Network, objective: Objective, batches: Iterable[Any]) -> None:
     """Measure BatchNorm's statistics afresh. Running averages lag far behind in a short run."""
     norms = [each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)]
     if not norms:
@@ -21,7 +21,7 @@ def settle_batch_norm(model: Network, task: Task, batches: Iterable[Batch]) -> N
         norm.reset_running_stats()
         norm.momentum = None
     for batch in batches:
-        task.loss(model, batch.to(model.device))
+        objective.loss(model, batch)
     for norm in norms:
         norm.momentum = momentum
 

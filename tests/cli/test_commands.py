@@ -11,8 +11,8 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from segtool.cli.process import explain
-from segtool.inference import reconstruct
 from segtool.storage import model_file as file
+from segtool.tasks.pictures import head
 
 
 def names(folder):
@@ -122,7 +122,7 @@ def test_an_interrupted_folder_job_carries_on(segtool, photos, model_file, monke
             raise KeyboardInterrupt
         return result
 
-    monkeypatch.setattr(reconstruct, "reconstruct", interrupted)
+    monkeypatch.setattr(head, "reconstruct", interrupted)
     assert segtool(*command).code != 0
     file.save(random_model("bottleneck"), "other")
     assert segtool(*command, "--model", "other").fails_with("--force")

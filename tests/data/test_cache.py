@@ -4,7 +4,12 @@ from pictures import TINY, photo_folder
 from segtool.config.file import load_config
 from segtool.data import cache
 from segtool.data.dataset import Dataset
-from segtool.tasks import task_of
+from segtool.data.find import find_sources
+from segtool.tasks.pictures.fitting import PictureFitting
+
+
+def dataset_of(folder):
+    return Dataset(folder, find_sources([folder], None, pytest.fail), 0, pytest.fail)
 
 
 @pytest.fixture
@@ -17,12 +22,12 @@ def rolling(tmp_path, monkeypatch):
         ("_PIXELS_PER_FILE", 0),
     ):
         monkeypatch.setattr(cache, name, value)
-    dataset = Dataset([photo_folder(tmp_path, 30)], None, 0, pytest.fail)
+    dataset = dataset_of(photo_folder(tmp_path, 30))
     return lambda task: cache.Cache(dataset, task.example, task.config, 0, cache.CacheState(), True)
 
 
 def test_a_large_folder_passes_through_a_bounded_cache(rolling):
-    pictures, seen = rolling(task_of(load_config("default", TINY))), set()
+    pictures, seen = rolling(PictureFitting(load_config("default", TINY))), set()
     assert len(pictures.examples) == 2
     for _ in range(400):
         pictures.advance()
@@ -33,6 +38,6 @@ def test_a_large_folder_passes_through_a_bounded_cache(rolling):
 
 def test_little_memory_makes_a_small_folder_roll(photos, monkeypatch):
     monkeypatch.setattr(cache, "usable_memory", lambda: 70_000)
-    task, dataset = task_of(load_config("default")), Dataset([photos], None, 0, pytest.fail)
+    task, dataset = PictureFitting(load_config("default")), dataset_of(photos)
     pictures = cache.Cache(dataset, task.example, task.config, 0, cache.CacheState(), True)
     assert pictures.streaming and len(pictures.examples) == 2

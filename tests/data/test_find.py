@@ -64,7 +64,7 @@ def test_masks_are_found_by_their_usual_names(tmp_path, picture, mask, folder):
     pair = save(tmp_path / "in" / picture), save(tmp_path / folder / mask)
     save(tmp_path / "in" / "b.png"), save(tmp_path / "in" / "c.png")
     said = []
-    assert [*find_sources([tmp_path / "in"], tmp_path / folder, said.append, True).values()] == [
+    assert [*find_sources([tmp_path / "in"], tmp_path / folder, said.append, "masks").values()] == [
         pair
     ]
     assert len(said) == 1 and "b.png and 1 more: no mask" in said[0]
@@ -72,4 +72,4 @@ def test_masks_are_found_by_their_usual_names(tmp_path, picture, mask, folder):
 
 def test_masks_may_lie_beside_their_pictures(tmp_path):
     pair = save(tmp_path / "a.png"), save(tmp_path / "a_mask.png")
-    assert [*find_sources([tmp_path], tmp_path, pytest.fail, True).values()] == [pair]
+    assert [*find_sources([tmp_path], tmp_path, pytest.fail, "masks").values()] == [pair]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from segtool.config.value_ranges import DType
+from segtool.config.fitted import DType
 from segtool.images.values.conversion import Channels, Conversion, Pass
 from segtool.images.values.levels import Range
-from segtool.images.values.tensors import entered, left, received, sent
+from segtool.images.values.tensors import entered, left
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -17,9 +17,9 @@ def test_every_type_enters_as_in_training_and_comes_back_as_it_was(dtype):
     pixels.flags.writeable, source = False, Channels(1, 3, Range(16, 48))
     passes = tuple(Pass(each, each) for each in (Channels(0, 1, Range(0, 1)), source))
     conversion = Conversion(passes=passes, dtype=dtype, colour=False, headroom=1)
-    x = entered(conversion, seen := sent(pixels, DEVICE), source)
+    x = entered(conversion, pixels, source, DEVICE)
     assert np.array_equal(x[0].permute(1, 2, 0).cpu(), conversion.enter(pixels, source))
-    back = received(left(conversion, x, seen, passes[1]))
+    back = left(conversion, x, pixels, passes[1])
     assert x.max() == 2 and back.dtype == dtype and np.array_equal(back, pixels[..., 1:])
 
 
@@ -28,6 +28,6 @@ def test_integers_saturate(dtype):
     trip = Pass(*[Channels(0, 1, Range(0, 1))] * 2)
     conversion = Conversion(passes=(trip,), dtype=dtype, colour=False, headroom=0)
     output = torch.tensor([-1e30, 2.5, 1e30], device=DEVICE).view(1, 1, 1, 3)
-    found = received(left(conversion, output, sent(np.zeros((1, 3, 1), dtype), DEVICE), trip))
+    found = left(conversion, output, np.zeros((1, 3, 1), dtype), trip)
     low, middle, high = found.ravel().tolist()
     assert (low, middle) == (np.iinfo(dtype).min, 2) and 0 <= np.iinfo(dtype).max - high <= 2048

@@ -9,25 +9,23 @@ from segtool.errors import SegtoolError
 from segtool.images.formats.write import write_picture
 from segtool.images.picture import Picture
 from segtool.inference import tiles
-from segtool.inference.codes import Codec
 from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
-from segtool.inference.reconstruct import reconstruct
 from segtool.storage.code_file import CODE
 from segtool.storage.container import read_container, write_container
 
 
 def encode(model, job, **options):
-    return Codec(Predictor(model)).encode(job, **options)
+    return Predictor(model).codec.encode(job, **options)
 
 
 def decode(model, job):
-    return Codec(Predictor(model)).decode(job)
+    return Predictor(model).codec.decode(job)
 
 
 def assert_decodes_as_reconstructed(model, source):
     direct, decoded = (source.with_stem(name) for name in ("direct", "decoded"))
-    reconstruct(Predictor(model), Job(source, direct))
+    Predictor(model).write(Job(source, direct))
     encode(model, Job(source, source.with_name("code")))
     decode(model, Job(source.with_name("code"), decoded))
     assert decoded.read_bytes() == direct.read_bytes()
@@ -160,7 +158,7 @@ def test_reconstruct_reports_the_bits_that_encode_stores(preset, tmp_path):
     model, frames = random_model(preset), np.stack([photo(place=i) for i in range(5)])
     source = save_tiff(tmp_path / "a.tif", frames)
     stored = encode(model, Job(source, tmp_path / "code")).bits_per_pixel
-    reported = reconstruct(Predictor(model), Job(source, tmp_path / "b.tif")).bits_per_pixel
+    reported = Predictor(model).write(Job(source, tmp_path / "b.tif")).bits_per_pixel
     # Each plane is compressed by itself there, which costs a few bytes.
     spare = 0.1 if preset == "compact" else 1e-9
     assert reported == pytest.approx(stored["latent"] + stored["switches"], rel=spare)

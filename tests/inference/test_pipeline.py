@@ -45,8 +45,7 @@ def test_workers_change_no_result(segtool, run, photos, tmp_path, monkeypatch, v
     (photos / "2-broken.png").write_bytes((photos / "2.png").read_bytes()[:999])
     found = []
     for workers in 1, 3:
-        for module in "predictor", "segmenter":
-            monkeypatch.setattr(f"segtool.inference.{module}.workers_for", lambda _, n=workers: n)
+        monkeypatch.setattr("segtool.inference.predictor.workers_for", lambda _, n=workers: n)
         done = segtool(verb, photos, "--model", "run", "--out", out := tmp_path / str(workers))
         assert done.code == 1 and done.err.count("2-broken.png") == 1
         found.append({path.name: path.read_bytes() for path in out.glob("[!.]*")})

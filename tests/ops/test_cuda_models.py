@@ -12,10 +12,8 @@ from torch import nn
 
 from segtool import accelerate, predict
 from segtool.acceleration.views import report
-from segtool.inference.codes import Codec
 from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
-from segtool.inference.reconstruct import reconstruct
 from segtool.inference.tiles import cut
 from segtool.model import costs, runner
 from segtool.model.runner import Runner
@@ -155,9 +153,9 @@ def test_decode_gives_what_reconstruct_does(device, preset, tmp_path):
     predictor = Predictor(model_on(device, preset))
     source, code, direct, decoded = (tmp_path / n for n in ("a.png", "code", "b.png", "c.png"))
     save(source, photo(51, 43))
-    reconstruct(predictor, Job(source, direct))
-    Codec(predictor).encode(Job(source, code))
-    Codec(predictor).decode(Job(code, decoded))
+    predictor.write(Job(source, direct))
+    predictor.codec.encode(Job(source, code))
+    predictor.codec.decode(Job(code, decoded))
     assert decoded.read_bytes() == direct.read_bytes()
 
 
@@ -172,9 +170,9 @@ def test_a_code_from_one_device_decodes_on_the_other(device, preset, tmp_path):
         tmp_path / "b.png",
     )
     for writer, reader in (ours, other), (other, ours):
-        Codec(writer).encode(Job(source, code))
+        writer.codec.encode(Job(source, code))
         pictures = []
         for predictor in writer, reader:
-            Codec(predictor).decode(Job(code, out))
+            predictor.codec.decode(Job(code, out))
             pictures.append(read(out).pixels.astype(int))
         assert pictures[0].std() > 10 and np.abs(pictures[0] - pictures[1]).max() <= 1

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from pictures import photo, save, save_tiff
 from PIL import Image, ImageDraw, ImageFilter
 
-from segtool.config.masks import MasksConfig
+from segtool.config.tables import MasksConfig
 from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.write import write_image
 from segtool.images.masks.read import read_mask
 from segtool.images.masks.write import as_mask, mask_series
-from segtool.tasks.classes import find_classes, labels_of, take_census
+from segtool.tasks.segment.classes import find_classes, labels_of, take_census
 
 GREYS = np.array([0, 128, 255], np.uint8)
 COLOURS = np.array([[0, 0, 0], [0, 200, 40], [255, 30, 30]], np.uint8)

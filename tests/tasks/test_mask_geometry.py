@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from pictures import cells
 
+from segtool.config.draft import Draft
 from segtool.config.file import load_config
-from segtool.tasks.mask_geometry import fitted_to_shapes, fitting_shrink, grain, safe_turns
+from segtool.tasks.segment.geometry import fit_to_shapes, fitting_shrink, grain, safe_turns
 
 Y, X = np.mgrid[:96, :96]
 
@@ -44,8 +45,9 @@ def test_only_turns_that_keep_the_meaning_are_safe(make, turns):
 )
 def test_small_pictures_get_fewer_stages_and_more_crops(side, fitted):
     classes = [{"name": name, "pixels": 1} for name in "ab"]
-    config = load_config("segment").changed("masks", classes=classes)
-    config = fitted_to_shapes(config, [np.eye(side, dtype=np.uint8) + 1], np.ones((4, 2)), False)
+    draft = Draft(load_config("segment").changed("masks", classes=classes), {})
+    fit_to_shapes(draft, [np.eye(side, dtype=np.uint8) + 1], np.ones((4, 2)), False)
+    config = draft.config
     assert (len(config.model.encoder), config.train.crop, config.train.batch) == fitted
 
 

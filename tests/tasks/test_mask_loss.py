@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional as F
 
-from segtool.tasks.mask_loss import mask_loss
+from segtool.tasks.segment.loss import mask_loss
 
 
 def test_the_written_gradient_is_autograds():

@@ -6,10 +6,7 @@ import torch
 from pictures import SAMPLES, SHALLOW, as_tensor, photo, read, rms
 
 import segtool
-from segtool.config.file import load_config
-from segtool.data.dataset import Dataset
 from segtool.errors import SegtoolError
-from segtool.tasks import task_of
 from segtool.training.optimizer import Optimizer
 
 
@@ -23,7 +20,7 @@ def decibels(result, truth):
     return 20 * np.log10(255 / rms(result, truth))
 
 
-def test_a_photograph_comes_back_and_the_pooled_lane_earns_its_place(model):
+def test_a_photograph_comes_back_and_the_pooled_branch_earns_its_place(model):
     cat = read(SAMPLES / "chelsea.png").pixels
     alone = model(as_tensor(cat), rounds=0).detach()[0].permute(1, 2, 0).numpy() * 255
     assert decibels(segtool.predict(model, cat), cat) > max(48, decibels(alone, cat) + 8)
@@ -46,17 +43,8 @@ def test_edges_are_as_good_at_every_size(model):
     assert max(map(edge_error, range(57, 64))) < 1.5 * edge_error(64)
 
 
-@pytest.mark.parametrize("preset", ["default", "denoise", "self-denoise"])
-def test_every_task_trains_on_every_size_modulo_the_grid(photos, preset):
-    task, rng = task_of(load_config(preset, ["train.crop=33"])), np.random.default_rng(0)
-    examples = Dataset([photos], None, 0, pytest.fail).load_all(task.example)
-    task.study(None, examples, 0, 1, rng)
-    sides = {len(task.draw(examples, step, rng).input) for step in range(16)}
-    assert len({side % task.config.model.grid for side in sides}) == task.config.model.grid
-
-
-def test_a_dead_pooled_lane_is_not_hidden_by_the_linear_one(run, photos, monkeypatch):
-    monkeypatch.setattr(Optimizer, "step", lambda self, *_: self.parameters[0].data.zero_())
+def test_a_dead_pooled_branch_is_not_hidden_by_the_linear_one(run, photos, monkeypatch):
+    monkeypatch.setattr(Optimizer, "update", lambda self, *_: self.parameters[0].data.zero_())
     with pytest.raises(SegtoolError, match="pooled branch adds nothing"):
         run(photos, overrides=SHALLOW, steps=110)
 

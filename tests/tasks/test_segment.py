@@ -16,7 +16,7 @@ from sklearn import metrics
 
 import segtool as library
 from segtool.data import cache
-from segtool.inference import segmenter
+from segtool.inference import tiles
 from segtool.training.optimizer import Optimizer
 
 SMALL = {
@@ -144,7 +144,7 @@ def test_tiles_and_strips_leave_no_seam_and_the_export_agrees(
         scores = shrinking(as_tensor(pixels))
         torch.testing.assert_close(shrinking.stock()(as_tensor(pixels)), scores, atol=1e-3, rtol=0)
     library.save(shrinking, "model")
-    monkeypatch.setattr(segmenter, "_STRIP_VALUES", 1)
+    monkeypatch.setattr(tiles, "_STRIP_VALUES", 1)
     command = "segment", save(Path("a.png"), pixels), "--model", "model", "--out", "b.png"
     assert segtool(*command, "--tile", 48, "--probabilities").code == 0
     chances = tifffile.imread("b.probabilities.tif")
@@ -189,14 +189,14 @@ def test_an_interrupted_run_ends_the_same(segtool, monkeypatch):
     command = "train", pictures, "--masks", masks, "--ignore", 7, "--steps", 12, *OPTIONS
     command += "--config", "segment", "--set", "model.shrink=4", "--out"
     assert segtool(*command, "whole").code == 0
-    step = Optimizer.step
+    step = Optimizer.tidy
 
     def interrupted(self, number, rate):
         step(self, number, rate)
         if number == 5:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Optimizer, "step", interrupted)
+    monkeypatch.setattr(Optimizer, "tidy", interrupted)
     assert segtool(*command, "broken").code == 1
     assert segtool(*command, "broken", "--resume").code == 0
     assert (

@@ -10,7 +10,6 @@ from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
 from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
-from segtool.inference.reconstruct import reconstruct
 
 SMALL = "model.encoder=[[16, 16]]", "model.decoder=[[16]]", "train.learning_rate=0.01"
 CAMERA = "input.ranges={uint16 = [0, 1023]}", "model.channels=1"
@@ -103,7 +102,7 @@ def test_no_data_stays_where_it_is_and_has_no_say(tmp_path, dtype, nodata):
         pixels = (1 + 200 * cells(0)).astype(dtype)
         pixels[:, :30] = mark
         source = save_tiff(tmp_path / "a.tif", pixels, extratags=[(42113, "s", 0, str(mark), True)])
-        reconstruct(Predictor(random_model("default", *TINY)), Job(source, tmp_path / "b.tif"))
+        Predictor(random_model("default", *TINY)).write(Job(source, tmp_path / "b.tif"))
         results.append(tifffile.imread(tmp_path / "b.tif"))
         np.testing.assert_array_equal(results[-1][:, :30], pixels[:, :30], strict=True)
         assert not np.isin(results[-1][:, 30:], mark).any()
@@ -129,7 +128,7 @@ def test_pairs_write_their_targets_channels_type_and_units(run, tmp_path, given,
         save_tiff(tmp_path / "x" / f"{i}.tif", pixels, imagej=True, metadata={"axes": axes})
         save_tiff(tmp_path / "y" / f"{i}.tif", wanted(cells(i, 48)))
     model = load(run(tmp_path / "x", *SMALL, targets=tmp_path / "y", steps=100).run)
-    reconstruct(Predictor(model), Job(tmp_path / "x" / "0.tif", tmp_path / "out.tif"))
+    Predictor(model).write(Job(tmp_path / "x" / "0.tif", tmp_path / "out.tif"))
     result, truth = tifffile.imread(tmp_path / "out.tif"), wanted(cells(0, 48))
     assert (result.shape, result.dtype) == (truth.shape, truth.dtype)
     assert rms(result, truth) < 0.05 * np.ptp(truth)
@@ -141,7 +140,7 @@ def test_no_data_becomes_a_mask_where_a_pair_models_type_cannot_hold_it(tmp_path
     pixels = cells(0).astype(np.float32)
     pixels[:9] = np.nan if holes else pixels[:9]
     job = Job(save_tiff(tmp_path / "a.tif", pixels), tmp_path / "b.tif")
-    reconstruct(Predictor(identity_model(*settings)), job)
+    Predictor(identity_model(*settings)).write(job)
     with tifffile.TiffFile(job.output) as tiff:
         assert len(tiff.pages) == 1 + holes
     assert not holes or (ImageFile(job.output).read().mask == ~np.isnan(pixels)).all()

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 import torch
-from conftest import running_on
+from conftest import hold_pictures, running_on
 from pictures import SHALLOW, mask_folder
 from safetensors.torch import load_file
 from traces import Traces
@@ -27,7 +27,7 @@ STEPS = 24
 @pytest.fixture
 def trained(photos, tmp_path, monkeypatch):
     """Gives a run's tensors and remarks, and how many of its steps were Python's."""
-    monkeypatch.setattr(loop, "steps_for", steps.DeviceSteps)
+    hold_pictures(monkeypatch)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     backpropagate, calls = Learner.backpropagate, []
     monkeypatch.setattr(Learner, "backpropagate", lambda *a: calls.append(backpropagate(*a)))

@@ -15,13 +15,13 @@ from segtool.data import cache
 from segtool.errors import SegtoolError
 from segtool.storage.container import read_container, write_container
 from segtool.storage.run_folder import CHECKPOINT
-from segtool.training import loop
+from segtool.training import loop, schedule
 from segtool.training.optimizer import Optimizer
 
 
 @pytest.fixture
 def always_validating(monkeypatch):
-    monkeypatch.setattr(loop, "_PIXELS_PER_VALIDATED", 0)
+    monkeypatch.setattr(schedule, "_PIXELS_PER_VALIDATED", 0)
 
 
 def checkpoint(folder):
@@ -36,14 +36,14 @@ def assert_same_run(first, second):
 
 
 def at_step(monkeypatch, number, action):
-    step = Optimizer.step
+    step = Optimizer.tidy
 
     def watched(self, current, rate):
         step(self, current, rate)
         if current == number:
             action(self)
 
-    monkeypatch.setattr(Optimizer, "step", watched)
+    monkeypatch.setattr(Optimizer, "tidy", watched)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -54,13 +54,13 @@ def test_two_processes_make_one_joint_batch_and_resume(
 ):
     options = "--steps", "30", "--set", "train.task=denoise"
     assert json.loads(torchrun("whole", *options).stdout)["finished"]
-    joint, step = {}, Optimizer.step
+    joint, step = {}, Optimizer.update
 
-    def record(self, number, rate):
+    def record(self, *given):
         joint.update({str(i): p.grad.clone() for i, p in enumerate(self.parameters)})
-        step(self, number, rate)
+        step(self, *given)
 
-    monkeypatch.setattr(Optimizer, "step", record)
+    monkeypatch.setattr(Optimizer, "update", record)
     run(photos, "train.task=denoise", "train.batch=8", steps=1, out="single")
     for rank in 0, 1:
         torch.testing.assert_close(load_file(tmp_path / f"grads{rank}"), joint)

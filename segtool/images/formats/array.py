@@ -14,10 +14,11 @@ from segtool.images.series import Series, TiffLayout
 class ArrayReader:
     """`axes` has a letter for each: Y and X, C for channels, and any other for planes."""
 
-    def __init__(self, array: np.ndarray, axes: str | None, usual_channels: int) -> None:
+    def __init__(self, array: np.ndarray, axes: str | None, usual_channels: int = 3) -> None:
+        array = array.view(np.uint8) if array.dtype == bool else array
         if array.dtype.kind not in "uif" or array.ndim < 2 or not array.size:
             raise SegtoolError(f"expected a picture of numbers, not {array.dtype} {array.shape}")
-        self._axes = axes = (axes or _guess_axes(array.shape, usual_channels)).upper()
+        self.axes = axes = (axes or _guess_axes(array.shape, usual_channels)).upper()
         if (
             len(axes) != array.ndim
             or axes.count("C") > 1
@@ -60,11 +61,11 @@ class ArrayReader:
         for index, picture in zip(np.ndindex(out.shape[:-3]), planes, strict=True):
             out[index] = picture.pixels
         out = np.moveaxis(out, [-3, -2, -1], self._places)
-        return out[..., 0] if "C" not in self._axes and result.channels == 1 else out
+        return out[..., 0] if "C" not in self.axes and result.channels == 1 else out
 
     def without_channels(self, result: np.ndarray) -> np.ndarray:
         """Of a result that has one."""
-        return result.squeeze(self._axes.index("C")) if "C" in self._axes else result
+        return result.squeeze(self.axes.index("C")) if "C" in self.axes else result
 
 
 def _guess_axes(shape: tuple[int, ...], usual_channels: int) -> str:

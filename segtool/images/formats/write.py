@@ -27,6 +27,10 @@ def require_writable(path: Path, quality: int | None = None) -> None:
         )
 
 
+def lossless_suffix(source: Path) -> str:
+    return source.suffix if source.suffix.lower() in (".png", *TIFF_SUFFIXES) else ".png"
+
+
 def same_format(*suffixes: str) -> bool:
     spelt = {".jpeg": ".jpg", ".tiff": ".tif"}
     return len({spelt.get(suffix.lower(), suffix.lower()) for suffix in suffixes}) == 1

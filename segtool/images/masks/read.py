@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segtool.config.masks import Swatch
+from segtool.config.fitted import Swatch
 from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture

@@ -4,7 +4,8 @@ import colorsys
 
 import numpy as np
 
-from segtool.config.masks import MasksConfig, Swatch
+from segtool.config.fitted import Swatch
+from segtool.config.tables import MasksConfig
 from segtool.images.description import recast, with_nodata
 from segtool.images.formats import palette
 from segtool.images.picture import Picture

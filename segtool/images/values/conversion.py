@@ -1,16 +1,19 @@
 """Between a file's values and the network's 0..1, and what goes around the network."""
 
 import math
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
+from torch import Tensor
 
-from segtool.config.value_ranges import DType
+from segtool.config.fitted import DType
 from segtool.images.description import recast
 from segtool.images.picture import Picture
 from segtool.images.series import Facts, Series
 from segtool.images.values.levels import Range
+
+Floats = TypeVar("Floats", np.ndarray, Tensor)
 
 
 class Channels(NamedTuple):
@@ -66,26 +69,33 @@ class Conversion(Facts):
         source, result = self.passes[0]
         return own if source.range == result.range else result.range
 
-    def enter(self, pixels: np.ndarray, channels: Channels) -> np.ndarray:
-        """(H, W, all channels) to float32 (H, W, those channels)."""
-        x = self._held(channels.of(pixels), channels.range)
-        if channels.range.black:
-            x = np.subtract(x, channels.range.black, dtype=_working(x.dtype))
-        scaled = np.divide(x, channels.range.span, dtype=_working(x.dtype), order="C")
-        return scaled.astype(np.float32, copy=False)
+    def enter(self, pixels: np.ndarray, source: Channels) -> np.ndarray:
+        """Those channels of (H, W, all channels), as float32 in about 0..1."""
+        floats = source.of(pixels).astype(np.result_type(pixels, np.float32), order="C")
+        return self.scaled(floats, pixels, source.range).astype(np.float32, copy=False)
+
+    def scaled(self, floats: Floats, pixels: np.ndarray, scale: Range) -> Floats:
+        """Uses up `floats`, an array or a tensor that is a copy of `pixels`."""
+        if self.can_exceed(pixels, scale):
+            floats = floats.clip(*self.limits(scale))
+        if scale.black:
+            floats -= scale.black
+        floats /= scale.span
+        return floats
 
     def limits(self, scale: Range) -> tuple[float, float]:
         """Of the values that the network sees."""
         return scale.black - self.headroom * scale.span, scale.white + self.headroom * scale.span
 
-    def can_exceed(self, of_bytes: bool, scale: Range) -> bool:
+    def can_exceed(self, pixels: np.ndarray, scale: Range) -> bool:
         low, high = self.limits(scale)
-        return not (of_bytes and low <= 0 and high >= 255)
+        return not (pixels.dtype == np.uint8 and low <= 0 and high >= 255)
 
     def beyond(self, pixels: np.ndarray) -> np.ndarray:
         """Which values have an excess that goes around the network."""
-        parts = [(source.of(pixels), source.range) for source, _ in self.passes]
-        return np.dstack([self._held(*part) != part[0] for part in parts])
+        values = pixels.astype(np.result_type(pixels, np.float32))
+        parts = [(source.of(values), self.limits(source.range)) for source, _ in self.passes]
+        return np.dstack([(part < low) | (part > high) for part, (low, high) in parts])
 
     def describe(self, series: Series) -> Series:
         """The result's series, which keeps all of the source's that still holds."""
@@ -116,17 +126,3 @@ class Conversion(Facts):
             pixels[holes] = 0 if nodata is None else nodata
             mask = ~holes if result.tiff.masked else None
         return Picture(pixels, source.alpha, mask, nodata)
-
-    def _held(self, pixels: np.ndarray, scale: Range) -> np.ndarray:
-        """`pixels` itself, if none is beyond the headroom."""
-        low, high = self.limits(scale)
-        if not self.can_exceed(pixels.dtype == np.uint8, scale):
-            return pixels
-        if low <= float(pixels.min()) and float(pixels.max()) <= high:
-            return pixels
-        return pixels.astype(_working(pixels.dtype)).clip(low, high)
-
-
-def _working(dtype: np.dtype) -> np.dtype:
-    """The float that holds every value of the type."""
-    return np.result_type(dtype, np.float32)

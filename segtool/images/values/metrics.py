@@ -11,7 +11,7 @@ from segtool import ops
 from segtool.devices import CPU
 from segtool.images.picture import Picture
 from segtool.images.values.levels import Range
-from segtool.images.values.tensors import as_floats, sent
+from segtool.images.values.tensors import as_floats, sent_picture
 from segtool.ops.similarity import similarity
 
 BEST_PSNR = 100.0  # Stands for a perfect match, as neither a mean nor JSON can hold infinity.
@@ -58,7 +58,9 @@ class Tally:
         x, y = torch.broadcast_tensors(*map(self._values, parts, ranges))
         visible = None
         for hidden in (part.hidden for part in parts if part.hidden is not None):
-            visible = self._batch(~hidden) * (torch.ones_like(x) if visible is None else visible)
+            visible = sent_picture(~hidden, self._device) * (
+                torch.ones_like(x) if visible is None else visible
+            )
             x, y = x.where(visible > 0, 0), y.where(visible > 0, 0)
         own = np.s_[..., : self._tile, : self._tile]
         self._sums[:2] += _weighted(
@@ -69,13 +71,10 @@ class Tally:
             self._sums[2:] += _weighted(similarity(x, y, window), shares)
 
     def _values(self, picture: Picture, scale: Range) -> Tensor:
-        values = as_floats(self._batch(picture.pixels))
+        values = as_floats(sent_picture(picture.pixels, self._device))
         values = (values.sub_(scale.black) if scale.black else values).div_(scale.span)
         of_bytes = picture.pixels.dtype == np.uint8
         return (values if of_bytes else values.clamp_(-_FARTHEST, _FARTHEST)).float()
-
-    def _batch(self, values: np.ndarray) -> Tensor:
-        return sent(values, self._device)[None].permute(0, 3, 1, 2)
 
 
 def _weighted(values: Tensor, weights: Tensor | None) -> tuple[float, float]:

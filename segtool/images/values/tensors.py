@@ -4,18 +4,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtool.errors import SegtoolError
+from segtool.devices import CPU
 from segtool.images.picture import largest_float
 from segtool.images.values.conversion import Channels, Conversion, Pass
+
+_LARGEST_PINNED = 1 << 26  # Bytes. Torch never gives pinned memory back.
 
 
 def sent(values: np.ndarray, device: torch.device) -> Tensor:
     """In their own type, without waiting for a GPU. On the CPU it may share their memory."""
-    if device.type != "cuda":
-        return torch.from_numpy(np.require(values, values.dtype.name, ["C", "W"])).to(device)
+    if device.type != "cuda" or values.nbytes > _LARGEST_PINNED:
+        return torch.from_numpy(np.require(values, values.dtype.str[1:], ["C", "W"])).to(device)
     staged = torch.empty(values.shape, dtype=getattr(torch, values.dtype.name), pin_memory=True)
     staged.numpy()[...] = values
     return staged.to(device, non_blocking=True)
+
+
+def sent_picture(values: np.ndarray, device: torch.device = CPU) -> Tensor:
+    """(H, W, channels) as a channels_last batch of one."""
+    return sent(values, device)[None].permute(0, 3, 1, 2)
 
 
 def received(values: Tensor) -> np.ndarray:
@@ -30,34 +37,35 @@ def as_floats(values: Tensor) -> Tensor:
     return values.to(_working(values.dtype), copy=True)
 
 
-def entered(conversion: Conversion, pixels: Tensor, source: Channels) -> Tensor:
-    """`Conversion.enter`, as a channels_last batch of one."""
-    x, (black, _) = as_floats(pixels[..., source.start : source.stop]), source.range
-    if conversion.can_exceed(pixels.dtype == torch.uint8, source.range):
-        x.clamp_(*conversion.limits(source.range))
-    x = (x.sub_(black) if black else x).div_(source.range.span)
-    return x.float()[None].permute(0, 3, 1, 2)
+def entered(
+    conversion: Conversion, pixels: np.ndarray, source: Channels, device: torch.device = CPU
+) -> Tensor:
+    """`Conversion.enter`, on the device and as a batch of one."""
+    floats = as_floats(sent_picture(source.of(pixels), device))
+    return conversion.scaled(floats, pixels, source.range).float()
 
 
-def left(conversion: Conversion, output: Tensor, pixels: Tensor, trip: Pass) -> Tensor:
+def adapted(x: Tensor, channels: int) -> Tensor:
+    """Between grey and colour: one channel is repeated to make several, or is their mean."""
+    return x.mean(1, keepdim=True) if channels < x.shape[1] else x.expand(-1, channels, -1, -1)
+
+
+def left(conversion: Conversion, output: Tensor, pixels: np.ndarray, trip: Pass) -> np.ndarray:
     """The network's output for those (H, W, channels) `pixels`, in the result's units and type."""
-    (source, result), y = trip, output[0].permute(1, 2, 0)
+    source, result = trip
     count, dtype = result.stop - result.start, getattr(torch, conversion.dtype)
-    y = y.mean(2, keepdim=True) if y.shape[2] > count else y
-    values = y.to(_working(dtype)) * result.range.span
-    if values.max().isnan():
-        raise SegtoolError("the model gives NaN for this picture: its weights are not usable")
+    values = adapted(output, count).to(_working(dtype)) * result.range.span
     if result.range.black:
         values += result.range.black
-    if conversion.can_exceed(pixels.dtype == torch.uint8, source.range):
-        excess = as_floats(pixels[..., source.start : source.stop])
+    if conversion.can_exceed(pixels, source.range):
+        excess = as_floats(sent_picture(source.of(pixels), output.device))
         excess -= excess.clamp(*conversion.limits(source.range))
         excess *= conversion.gain * result.range.span / source.range.span
-        values += excess if excess.shape[2] == count else excess.mean(2, keepdim=True)
+        values += excess if excess.shape[1] == count else excess.mean(1, keepdim=True)
     if not dtype.is_floating_point:
         kind = np.dtype(conversion.dtype)
         values.clamp_(float(np.iinfo(kind).min), largest_float(kind)).round_()
-    return values.to(dtype)
+    return received(values.to(dtype)[0].permute(1, 2, 0))
 
 
 def _working(dtype: torch.dtype) -> torch.dtype:

@@ -1,0 +1,57 @@
+"""Clean crops, with Gaussian or Poisson noise."""
+
+import numpy as np
+from torch import Tensor
+
+from segtool.data.chances import Chances
+from segtool.data.crop_buffer import CropBuffer
+from segtool.data.example import Example
+from segtool.tasks.denoise.spots import add_spots, choose_spots
+from segtool.tasks.parts import Numbers, per_crop
+from segtool.tasks.pictures.sampler import (
+    PictureBatch,
+    PictureSampler,
+    Sizes,
+    passes_of,
+    random_crops,
+)
+
+# The share of crops with less noise than was asked for, and how little. Whatever the noise, the
+# model must learn to leave a picture that has less of it alone.
+_LIGHTER, _LIGHTEST = 0.3, 0.02
+_CLIPPED = 0.5  # Real files are clipped and papers' test noise is not, so the model meets both.
+
+
+class NoiseSampler(PictureSampler):
+    def placed(
+        self, buffer: CropBuffer, examples: list[Example], sizes: Sizes, chances: Chances
+    ) -> Numbers:
+        noise, passes = self.config.noise, passes_of(examples, chances)
+        chosen = random_crops(buffer, examples, passes, sizes, chances)
+        sources = (e.conversion.passes[n].source for e, n in zip(examples, passes, strict=True))
+        grey = np.array([source.stop - source.start == 1 for source in sources])
+        usual = chances.uniform(min(noise.sigma), max(noise.sigma)) / 255
+        usual = (
+            np.full_like(usual, (0.5 / noise.photons) ** 0.5) if noise.kind == "poisson" else usual
+        )
+        factor = np.where(chances.random() < _LIGHTER, _LIGHTEST ** chances.random(), 1)
+        sigma, floor = usual * factor, 0.01 * usual**2 * factor + 1e-6
+        slack = np.where(chances.random() < _CLIPPED, 0, np.inf)
+        return chosen | {
+            **choose_spots(buffer, chosen, self.config.model.channels, sigma, grey, chances),
+            "terms": per_crop(sigma, noise.photons / factor**2, floor, slack, grey),
+        }
+
+    def gathered(
+        self, buffer: CropBuffer, chosen: dict[str, Tensor], chances: Chances
+    ) -> PictureBatch:
+        x, _, weight, _ = super().gathered(buffer, chosen, chances)
+        sigma, photons, floor, slack, grey = chosen["terms"]
+        low, high = x.amin((1, 2, 3), True).clamp_(max=0), x.amax((1, 2, 3), True).clamp_(min=1)
+        add_spots(chosen, high, x)
+        if self.config.noise.kind == "poisson":
+            noise = chances.poisson((lit := x.clamp(min=0)) * photons) / photons - lit
+        else:
+            noise = chances.normal(x).mul_(sigma)
+        noisy = x + noise.lerp(noise[:, :1], grey)
+        return PictureBatch(noisy.clamp_(low - slack, high + slack), x, weight, floor.flatten())

@@ -1,0 +1,116 @@
+"""The part of a task that turns the network's output into results, reports and scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from rich.table import Table
+from torch import Tensor
+
+from segtool.config.tables import Config
+from segtool.data.find import Guide
+from segtool.images.formats.array import ArrayReader
+from segtool.images.formats.read import ImageFile
+from segtool.images.picture import Picture
+from segtool.images.series import Series
+from segtool.images.values.conversion import Conversion, Pass
+from segtool.tables import Line
+
+Shown = Iterator[Table | Line]
+NO_CLASSES = "this model knows no classes: train one with --masks"
+
+
+class Options(NamedTuple):
+    """What a command was asked for. A head reads those that apply to it."""
+
+    strength: float = 1.0
+    format: str | None = None
+    quality: int | None = None
+    extras: tuple[str, ...] = ()
+    """The options that each add a file, such as "compare"."""
+
+
+class Plane(NamedTuple):
+    picture: Picture
+    pixels: np.ndarray
+    """With its hidden values filled in."""
+    series: Series
+    conversion: Conversion
+    given: bool = True
+    """Whether the network starts from these very pixels, and not from a code or a noisy copy."""
+
+
+class Output(NamedTuple):
+    """What the network gives for an area of a plane, at full size."""
+
+    trip: Pass
+    area: tuple[slice, slice]
+    values: Tensor
+
+
+Outputs = Callable[[], Iterable[Output]]
+
+
+class Predicted(NamedTuple):
+    """A file on its way through a model."""
+
+    file: ImageFile
+    conversions: list[Conversion]
+    planes: Iterator[tuple[Plane, Any, float]]
+    """Each with the head's result, and the milliseconds that it took."""
+    bits_per_pixel: float | None
+    device: torch.device
+    in_turn: Callable[..., Any]
+    """Calls a function, with its arguments, once the device is free."""
+
+
+class Scorer(ABC):
+    @abstractmethod
+    def add(self, name: str, predicted: Predicted, truth: ImageFile | None) -> None: ...
+
+    @abstractmethod
+    def summary(self) -> Any:
+        """It has each file's scores as `images`, and can `show` itself. None if there are none."""
+
+
+class Head(ABC):
+    report: ClassVar[type]
+    """What `write` gives."""
+    follow_up: ClassVar[tuple[str, str]]
+    """The command, and the option, with which to try a new model."""
+    refusals: ClassVar[Mapping[str, str]]
+    """Why it does not serve those commands."""
+    extras: ClassVar[Mapping[str, str]]
+    """How the name of each option's file ends."""
+    faithful = False
+    """Whether the result should be the input, so that likeness to it, and a code's size, count."""
+
+    def __init__(self, config: Config, options: Options) -> None:
+        self.config, self.options = config, options
+        self.endings = tuple(self.extras[name] for name in options.extras if name in self.extras)
+
+    @abstractmethod
+    def result(self, plane: Plane, outputs: Outputs) -> Any: ...
+
+    @abstractmethod
+    def array(self, predicted: Predicted, reader: ArrayReader) -> np.ndarray: ...
+
+    @abstractmethod
+    def suffix(self, source: Path) -> str:
+        """Of its result, where the user names only a folder."""
+
+    @abstractmethod
+    def check(self, output: Path) -> None:
+        """Refuses one that cannot hold its results."""
+
+    @abstractmethod
+    def write(self, predicted: Predicted, output: Path, extras: dict[str, Path]) -> Any: ...
+
+    @abstractmethod
+    def show(self, reports: list[Any], out: Path) -> Shown: ...
+
+    @abstractmethod
+    def scorer(self, guide: Guide, noisy: bool) -> Scorer: ...

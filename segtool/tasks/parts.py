@@ -1,0 +1,162 @@
+"""The parts of a task that training uses. `head.py` has the one that inference uses."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.config.draft import Draft
+from segtool.config.tables import Config
+from segtool.data.cache import Cache
+from segtool.data.chances import Chances
+from segtool.data.dataset import Dataset
+from segtool.data.example import Example
+from segtool.data.find import Guide
+from segtool.images.formats.read import ImageFile
+from segtool.images.series import Series
+from segtool.images.sheet import Panel
+from segtool.images.values.conversion import Conversion
+from segtool.model.network import Network
+from segtool.tasks.head import Head
+
+Model = Callable[..., Tensor]
+"""Called as a `Network` is."""
+Numbers = dict[str, np.ndarray]
+
+
+class Metric(NamedTuple):
+    """Higher is better."""
+
+    key: str
+    """In JSON, after "train_" and "validation_"."""
+    name: str
+    unit: str
+    ranks: bool = True
+    """Whether it can tell the better model. If not, the latest is kept and no picture held out."""
+    crops: str = "training crops"
+    """What the training score is of, and so why it may lie below that of whole pictures."""
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    """A sum over the batch, of that many terms. Their mean is what gets reported."""
+    terms: Tensor
+    objective: Tensor | None = None
+    """A mean over the batch to minimise. By default, the log of the reported mean is."""
+    tally: Tensor | None = None
+    """Counts that the metric follows from, where the loss cannot tell it."""
+
+
+class Fitting(ABC):
+    """How the task's files meet the network."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, draft: Draft, dataset: Dataset) -> None:
+        """Fills in what only the pictures can tell: the network's input and output above all."""
+
+    @abstractmethod
+    def conversion(self, file: ImageFile, series: Series) -> Conversion:
+        """How the planes of a series enter the network, and what its output becomes."""
+
+    @abstractmethod
+    def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
+
+    def narrow(self, dataset: Dataset) -> None:  # noqa: B027
+        """Drops the sources that have nothing to teach."""
+
+    def spares(self, example: Any) -> bool:
+        """Whether training can do without it, so that it may be held out."""
+        return True
+
+    def remarks(self) -> list[str]:
+        """What fitting found, for the user."""
+        return []
+
+    def made_up_guide(self, pixels: np.ndarray) -> np.ndarray | None:
+        """A target or mask for a picture, that is good enough to time steps with."""
+        return None
+
+
+class Sampler(ABC):
+    """Makes batches, of a type that the objective knows, on any device.
+
+    It does so in two parts, so that a GPU can replay the second as a graph.
+    """
+
+    stages = 0
+    """How many times in a run it must `study`."""
+    gpu_pixels = 1 << 19
+    """In a step. Below about this many, a GPU's time is all launches."""
+
+    def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
+        self.config, self.cache, self.device = config, cache, device
+
+    def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:  # noqa: B027
+        """Prepares a stage's crops from about that many pixels, with the model as the stage began.
+        That takes and gives tensors on the CPU."""
+
+    def renew(self, seed: list[int]) -> None:  # noqa: B027
+        """Comes before each step."""
+
+    @abstractmethod
+    def choose(self, step: int, chances: Chances) -> Numbers:
+        """A few numbers for each crop. Arrays of other shapes need another graph."""
+
+    @abstractmethod
+    def cut(self, chosen: dict[str, Tensor], chances: Chances) -> Any:
+        """The batch, from those arrays on the device. It must not wait for a GPU."""
+
+    @abstractmethod
+    def whole(self, example: Any, chances: Chances) -> Any:
+        """An example to validate on, on the CPU."""
+
+
+class Objective(ABC):
+    """What training minimises, and how it judges the model."""
+
+    metric: Metric
+    tally_size = 0
+    steady_from = math.inf
+    """The share of the run after which BatchNorm keeps to the statistics of its later use."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @abstractmethod
+    def loss(self, model: Model, batch: Any) -> Loss: ...
+
+    @abstractmethod
+    def score(self, loss: float, tally: Tensor) -> float:
+        """The metric that a mean loss, or a mean tally, stands for."""
+
+    @abstractmethod
+    def validate(self, model: Model, held_out: list[Any]) -> float: ...
+
+    @abstractmethod
+    def fault(self, network: Network, held_out: list[Any], settled: bool) -> str | None:
+        """Why the model is useless, if it is. Until it has `settled`, it may well be poor."""
+
+    @abstractmethod
+    def preview(self, model: Model, whole: Any) -> list[Panel]: ...
+
+
+class Task(NamedTuple):
+    fitting: type[Fitting]
+    sampler: type[Sampler]
+    objective: type[Objective]
+    head: type[Head]
+    preset: str
+    guide: Guide = None
+
+
+def per_crop(*columns: np.ndarray | float) -> np.ndarray:
+    """On the device, each of these unbinds to a (crops, 1, 1, 1)."""
+    return np.array(np.broadcast_arrays(*columns), np.float32)[..., None, None, None]

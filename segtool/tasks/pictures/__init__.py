@@ -1,0 +1,1 @@
+"""What the tasks that turn a picture into a picture share."""

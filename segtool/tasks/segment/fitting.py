@@ -1,0 +1,164 @@
+"""The classes, and a network from the pictures to those."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import torch
+
+from segtool.config.architecture import MOST_CHANNELS
+from segtool.config.draft import Draft
+from segtool.config.tables import Config
+from segtool.data.dataset import Dataset
+from segtool.data.example import Example
+from segtool.errors import SegtoolError
+from segtool.images.formats.read import ImageFile
+from segtool.images.masks.read import read_mask
+from segtool.images.picture import as_values
+from segtool.images.series import Series
+from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import overall
+from segtool.images.values.tensors import adapted, entered
+from segtool.tasks import value_ranges
+from segtool.tasks.parts import Fitting
+from segtool.tasks.segment.classes import Census, find_classes, labels_of, take_census
+from segtool.tasks.segment.example import LabelledExample, anchors, reduced
+from segtool.tasks.segment.geometry import fit_to_shapes, grain
+
+_DIMMEST, _LEAST_SPREAD, _MEASURED_SIDE = 1 / 64, 0.004, 256
+# One picture alone would choose a model by chance.
+_FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE = 16, 0.12
+_MOST_HELD_OUT = 0.25  # Of any class, in one picture.
+_TURNS: dict[tuple[int, ...], str] = {
+    (0,): "never flipped",
+    (0, 1): "flipped top to bottom",
+    (0, 2): "mirrored",
+    (0, 1, 2, 3): "flipped both ways",
+    tuple(range(8)): "flipped and turned",
+}
+
+
+class MaskFitting(Fitting):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._masks, self._count = config.masks, len(config.masks.classes)
+
+    def narrow(self, dataset: Dataset) -> None:
+        """People paint a few planes of a stack."""
+
+        def is_painted(file: ImageFile, target: ImageFile | None, plane: int) -> bool:
+            assert target is not None
+            return not read_mask(target, plane).marked(self._masks.ignore).all()
+
+        dataset.narrow(is_painted, "none of its masks has a labelled pixel")
+
+    @classmethod
+    def fit(cls, draft: Draft, dataset: Dataset) -> None:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            take = partial(dataset.take, take=cls(draft.config)._census)
+            planes = dataset.required(
+                [plane for plane in threads.map(take, dataset.sources) if plane]
+            )
+        draft.require("masks", **find_classes(planes, draft.config.masks))
+        draft.fit("train", validation=_HELD_OUT_SHARE * (len(planes) >= _FEWEST_TO_HOLD_OUT))
+        _fit_ends(draft, dataset)
+        looked = dataset.required(dataset.sample(cls(draft.config)._look))
+        labels, grains, moments = zip(*looked, strict=True)
+        photographs = any(kind.colour for kind in dataset.inputs)
+        fit_to_shapes(draft, list(labels), np.sum(grains, 0), photographs)
+        if not draft.keeps("means"):
+            means, squares = np.mean(moments, 0)
+            spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
+            draft.fit("model", means=means.tolist(), spreads=spreads.tolist())
+
+    def remarks(self) -> list[str]:
+        masks, shrink = self._masks, self.config.model.shrink
+        listed = ", ".join(
+            f"{each.name}{f' ({each.text})' * (each.name != each.text)}: {100 * share:.3g}%"
+            for each, share in zip(masks.classes, masks.shares, strict=True)
+        )
+        size = f"1/{shrink}" if shrink > 1 else "full"
+        turns = _TURNS.get(tuple(masks.turns), "turned as you set")
+        holds_out = self.config.train.validation > 0
+        unused = masks.ignore is not None and masks.unlabelled is None
+        remarks = {
+            f"{self._count} classes, and their shares of the labelled pixels: {listed}": True,
+            "the masks have soft edges or JPEG's marks, and are snapped to those": masks.snapped,
+            f"no mask holds {masks.ignore}, so --ignore leaves nothing out": unused,
+            f"working at {size} size, on crops that are {turns}": True,
+            "no picture is held out, so scores are of those trained on": not holds_out,
+        }
+        return [remark for remark, holds in remarks.items() if holds]
+
+    def conversion(self, file: ImageFile, series: Series) -> Conversion:
+        """Grey and colour pictures suit a model of either."""
+        channels = self.config.model.channels
+        alike = {series.channels, channels} == {1, 3} and (series.colour or series.channels == 1)
+        if series.channels != channels and not alike:
+            raise SegtoolError(
+                f"{file.path} has {series.channels} channels, and this model takes {channels}"
+            )
+        levels = overall(file.levels(series))
+        scale = value_ranges.input_range(self.config, series.dtype, levels, _DIMMEST)
+        source = Channels(0, series.channels, scale)
+        return Conversion(
+            passes=(Pass(source, source),),
+            dtype=series.dtype,
+            colour=series.colour,
+            headroom=value_ranges.HEADROOM,
+        )
+
+    def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
+        conversion = self.conversion(file, file.series_of(plane))
+        picture, labels = file.read(plane), self._labels(file, target, plane)
+        if picture.hidden is not None:
+            labels[picture.hidden.all(2)] = 0
+        counts = np.bincount(labels.ravel(), minlength=self._count + 1)[1:]
+        pixels, labels = reduced(picture.filled(), labels, self.config.model.cached_shrink)
+        if not labels.any():
+            raise SegtoolError(f"{file.path}: its mask labels nothing that it shows")
+        return LabelledExample(pixels, labels[..., None], None, conversion, counts, anchors(labels))
+
+    def spares(self, example: LabelledExample) -> bool:
+        totals = [each.pixels for each in self._masks.classes]
+        return bool((example.counts <= _MOST_HELD_OUT * np.array(totals)).all())
+
+    def made_up_guide(self, pixels: np.ndarray) -> np.ndarray:
+        """Bands of brightness."""
+        ranks = pixels.mean(2).argsort(None).argsort().reshape(*pixels.shape[:2], 1)
+        return (ranks * max(self.config.model.output_channels, 2) // ranks.size).astype(np.uint8)
+
+    def _census(self, file: ImageFile, target: ImageFile | None, plane: int) -> Census:
+        assert target is not None
+        mask = read_mask(target, plane)
+        if mask.marked(self._masks.ignore).all():
+            raise SegtoolError(f"{file.path}: its mask labels nothing that it shows")
+        return take_census(mask, target.series_of(plane).dtype, self._masks.ignore)
+
+    def _look(
+        self, file: ImageFile, target: ImageFile | None, plane: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A plane's labels, their grain, and each channel's mean and mean square."""
+        conversion = self.conversion(file, file.series_of(plane))
+        pixels, labels = file.read(plane).filled(), self._labels(file, target, plane)
+        step = 1 + max(labels.shape) // _MEASURED_SIDE
+        some = entered(conversion, pixels[::step, ::step], conversion.passes[0].source)
+        x = as_values(adapted(some, self.config.model.channels)).astype(float)
+        return labels, grain(pixels, labels, self._count), np.mean([x, x * x], (1, 2))
+
+    def _labels(self, file: ImageFile, target: ImageFile | None, plane: int) -> np.ndarray:
+        assert target is not None
+        return labels_of(read_mask(target, plane), self._masks)
+
+
+def _fit_ends(draft: Draft, dataset: Dataset) -> None:
+    usual, channels = draft.config.model.channels, value_ranges.usual_channels(dataset.inputs)
+    if channels > MOST_CHANNELS:
+        raise SegtoolError(f"pictures of {channels} channels: the limit is {MOST_CHANNELS}")
+    if draft.keeps("channels") and {channels, usual} <= {1, 3}:
+        channels = usual
+    if channels != usual:
+        draft.fit("model", means=[], spreads=[])
+    draft.fit("model", linear=0.0, rounds=1, residual=False, latent_step=None, clamp_input=False)
+    draft.require("model", channels=channels, outputs=len(draft.config.masks.classes))
+    value_ranges.fit_input(draft, dataset)

@@ -1,0 +1,146 @@
+"""A segmenter's crops: placed where the labels are, and varied as new pictures will be."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtool.config.tables import Config
+from segtool.data.cache import Cache
+from segtool.data.chances import Chances
+from segtool.data.crop_buffer import Area, Layer, Layers, swapped, turned_steps
+from segtool.data.example import Example
+from segtool.data.stocking import Stock
+from segtool.images.picture import as_tensor, as_values
+from segtool.images.values.tensors import adapted
+from segtool.tasks.parts import Numbers, Sampler, per_crop
+from segtool.tasks.segment.example import LabelledExample
+
+_RARE, _TRIES = 0.3, 30  # The share of crops that seek out a class, and how many pictures they try.
+_PLAIN = 0.2  # The share that keep their size, and their brightness: classes may differ by those.
+_ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
+_SMOOTH, _BILINEAR, _NEAREST = range(3)  # Ways to zoom, from soft to sharp.
+_OVERHANG = 0.15  # Of a crop. Otherwise a picture's edges would seldom be in one.
+_GREY = 0.5
+
+
+class LabelledBatch(NamedTuple):
+    input: Tensor
+    labels: Tensor
+    """(crops, height, width): each pixel's class, counted from 1, or 0 where it has none."""
+
+
+class LabelledSampler(Sampler):
+    """Its crops are at the network's working size."""
+
+    gpu_pixels = 1 << 18
+
+    def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
+        super().__init__(config, cache, device)
+        arch, train = config.model, config.train
+        self._step, self._mean = arch.shrink / arch.cached_shrink, fmean(arch.means or [_GREY])
+        span = round(train.crop * self._step * _ZOOM)
+        self._window = np.arange(span if cache.streaming else min(span, cache.longest))
+        self._longest = math.ceil(cache.longest * _ZOOM / self._step)
+        self._needs = np.power(config.masks.shares, -0.5).cumsum()
+        layers = {"input": Layer(arch.channels, _GREY), "labels": Layer(1, 0, torch.uint8)}
+        self._stock = Stock(cache, layers, self._read, (train.batch, span), device)
+
+    def renew(self, seed: list[int]) -> None:
+        self._stock.renew(
+            self.config.train.batch * (self.config.train.crop * self._step) ** 2, seed
+        )
+
+    def choose(self, step: int, chances: Chances) -> Numbers:
+        crop, buffer, window = self.config.train.crop, self._stock.buffer, self._window
+        # Left as it is, a crop is shrunk as the network will do it. Zooming must not only blur.
+        zoomed = chances.random() >= _PLAIN
+        methods = np.where(zoomed, chances.below(2) + (self._step == 1), _BILINEAR)[:, None, None]
+        zooms = self._step * _ZOOM ** (zoomed * chances.uniform(-1, 1))
+        sides = (crop * zooms).round().astype(int)
+        examples, tops = zip(*map(self._placed, sides.tolist(), chances.each()), strict=True)
+        spans = np.minimum([example.size for example in examples], sides[:, None])
+        sizes = (spans / zooms[:, None]).round().clip(1, crop).astype(int)
+        turns = np.array(chances.among(self.config.masks.turns))
+
+        steps, scales = turned_steps(sizes, crop, turns), (spans / sizes)[..., None]
+        middles = (steps + 0.5) * scales
+        middles = np.where(methods == _NEAREST, np.floor(middles), middles - 0.5)
+        reaches = np.where(methods == _SMOOTH, np.maximum(scales, 1), 1)
+        labelled = ((steps + chances.uniform(0.3, 0.7, 2, 1)) * scales).astype(int)
+        within = np.where(window < spans[..., None], window, -1), np.where(steps < 0, -1, labelled)
+        places = np.dstack(within)
+        places = np.where(places < 0, -1, places + np.array(tops)[..., None])
+        lines = buffer.lines(examples, 0 * turns, places, turns)
+        chosen = [*buffer.trimmed(lines[..., : len(window)], len(window))]
+        chosen += buffer.trimmed(lines[..., len(window) :], self._longest)
+        return dict(
+            zip(("window rows", "window columns", "rows", "columns"), chosen, strict=True)
+        ) | {
+            "middles": swapped(middles, turns).astype(np.float32),
+            "reaches": swapped(reaches, turns).astype(np.float32),
+            **self._lighting(chances),
+        }
+
+    def cut(self, chosen: dict[str, Tensor], chances: Chances) -> LabelledBatch:
+        buffer, (rows, columns) = self._stock.buffer, (chosen["rows"], chosen["columns"])
+        window = chosen["window rows"], chosen["window columns"]
+        (x,), (labels,) = buffer.gather(*window, "input"), buffer.gather(rows, columns, "labels")
+        middles, reaches = chosen["middles"], chosen["reaches"]
+        down = _zoom(window[0], middles[:, 0, : rows.shape[1]], reaches[:, 0])
+        across = _zoom(window[1], middles[:, 1, : columns.shape[1]], reaches[:, 1])
+        lines = (down @ x.permute(0, 2, 3, 1).flatten(2)).unflatten(2, (-1, x.shape[1]))
+        x = (lines.transpose(2, 3).flatten(1, 2) @ across.mT).unflatten(1, (-1, x.shape[1]))
+        gamma, contrast = chosen["terms"]
+        x = x.permute(0, 2, 1, 3) * contrast + (1 - contrast) * self._mean
+        x = (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x).mul_(chosen["gains"])
+        x = x.where((rows[:, None, :, None] >= 0) & (columns[:, None, None] >= 0), _GREY)
+        return LabelledBatch(x.contiguous(memory_format=torch.channels_last), labels[:, 0])
+
+    def whole(self, example: LabelledExample, chances: Chances) -> LabelledBatch:
+        """At the size that the cache keeps."""
+        x, labels = map(as_tensor, self._read(example, 0, np.s_[:, :]).values())
+        return LabelledBatch(adapted(x, self.config.model.channels), labels[:, 0])
+
+    def _read(self, example: Any, _: int, area: Area) -> Layers:
+        x = example.conversion.enter(example.input[area], example.conversion.passes[0].source)
+        if x.shape[2] > (channels := self.config.model.channels):
+            x = as_values(adapted(as_tensor(x), channels))
+        return {"input": x, "labels": example.target[area]}
+
+    def _placed(self, side: int, rng: np.random.Generator) -> tuple[Example, tuple[int, int]]:
+        """An example, and a crop's corner in it."""
+        examples: list[Any] = self._stock.examples
+        if rng.random() < _RARE:
+            wanted = 1 + self._needs.searchsorted(rng.random() * self._needs[-1])
+            for other in (examples[n] for n in rng.integers(len(examples), size=_TRIES)):
+                if len(places := other.anchors[other.anchors[:, 2] == wanted]):
+                    return other, replace(other, anchors=places).random_corner(side, rng)
+        example, overhang = examples[rng.integers(len(examples))], _OVERHANG * side
+        top, left = (
+            max(min(int(rng.uniform(-overhang, max(room, 0) + overhang)), room), 0)
+            for room in (length - side for length in example.size)
+        )
+        labelled = len(example.square((top, left), side).anchors)
+        return example, (top, left) if labelled else example.random_corner(side, rng)
+
+    def _lighting(self, chances: Chances) -> Numbers:
+        """Faint contrast would drown in a change of exposure, so it gets less of one."""
+        arch, lit = self.config.model, (chances.random() >= _PLAIN)[:, None]
+        strength = min(2 * fmean(arch.spreads or [0.25]) / max(abs(self._mean), 1e-6), 1)
+        changes = chances.uniform(-_LIGHT, _LIGHT, 3) * [strength, strength, 0.5]
+        gamma, gain, contrast = np.exp(lit * changes).T
+        tints = np.exp(lit * strength * chances.uniform(-_TINT, _TINT, arch.channels))
+        gains = (gain[:, None] * tints).astype(np.float32)[..., None, None]
+        return {"terms": per_crop(gamma, contrast), "gains": gains}
+
+
+def _zoom(lines: Tensor, middles: Tensor, reaches: Tensor) -> Tensor:
+    """For each crop, the matrix that zooms one axis. Its rows are triangles."""
+    distances = torch.arange(lines.shape[1], device=lines.device) - middles[..., None]
+    shares = (1 - distances.abs_() / reaches[..., None]).relu_().mul_(lines[:, None] >= 0)
+    return shares.div_(shares.sum(2, keepdim=True).clamp_(min=1e-6))

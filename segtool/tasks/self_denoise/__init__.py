@@ -1,0 +1,32 @@
+"""Learning to denoise from noisy pictures alone.
+
+Each picture's noise is measured, and more like it is added to stand-ins for clean pictures. At
+first these are the pictures shrunk, which averages most of their noise away. Then they are the
+model's own results, shrunk less and less: shrinking gives back the sharpness that denoising took.
+"""
+
+from typing import Any
+
+from segtool.images.sheet import Panel
+from segtool.model.network import Network
+from segtool.tasks.denoise.head import DenoiserHead
+from segtool.tasks.denoise.objective import DenoiserObjective
+from segtool.tasks.parts import Metric, Model, Task
+from segtool.tasks.self_denoise.fitting import NoiseFitting
+from segtool.tasks.self_denoise.sampler import SceneSampler
+
+
+class _Objective(DenoiserObjective):
+    metric = Metric("psnr", "simulated PSNR", "dB", ranks=False)
+
+    def validate(self, model: Model, held_out: list[Any]) -> float:
+        return super().validate(model, [simulated for _, simulated in held_out])
+
+    def fault(self, network: Network, held_out: list[Any], settled: bool) -> str | None:
+        return super().fault(network, [real for real, _ in held_out], settled)
+
+    def preview(self, model: Model, whole: Any) -> list[Panel]:
+        return super().preview(model, whole[0])
+
+
+TASK = Task(NoiseFitting, SceneSampler, _Objective, DenoiserHead, "self-denoise")
