@@ -74,6 +74,8 @@ def train(
         The best model, on the CPU and in eval mode.
     """
     given, guide, arrays = _listed(paths), masks if targets is None else targets, None
+    if not given:
+        raise UsageError("there are no pictures to train on")
     if all(isinstance(each, str | os.PathLike) for each in [*given, *_listed(guide)]):
         sources = tuple(map(Path, given))
     else:

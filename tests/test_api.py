@@ -77,3 +77,33 @@ def test_fine_tuning_starts_from_the_model_whatever_the_task(photos, tmp_path):
         library.train(
             photo_folder(photos), tmp_path / "a", init=start, overrides={"model.kernel": 5}
         )
+
+
+def test_arrays_train_the_model_that_their_file_does(tmp_path):
+    stack = np.stack([cells(i, 70) * 900 for i in range(3)]).astype(np.uint16)
+    seen, options = [], {"overrides": SMALL | {"train.validation": 0}, "steps": 9}
+    ours = library.train(stack[0], tmp_path / "a", progress=seen.append, **options)
+    theirs = library.train(save_tiff(tmp_path / "0.tif", stack[0]), tmp_path / "b", **options)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert (seen[-1].step, seen[-1].done) == (9, 1) and ours.config == theirs.config
+
+    given = {"axes": "XTY", "overrides": SMALL, "masks": [stack.transpose(2, 0, 1) > 450]}
+    model = library.train([stack.transpose(2, 0, 1)], tmp_path / "c", steps=60, **given)
+    assert np.mean(library.predict(model, stack) == (stack > 450)) > 0.9
+    with pytest.raises(SegtoolError, match="needs --masks"):
+        library.train(stack, tmp_path / "c", resume=True)
+    library.train([stack.transpose(2, 0, 1)], tmp_path / "c", steps=61, resume=True, **given)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "guides", "message"),
+    [
+        ([photo()] * 2, [photo()], "as many targets"),
+        (photo(), "folder", "all as paths or all as arrays"),
+        (photo(), photo(9, 9), "is 48x40, but its target"),
+        ([], None, "no pictures"),
+    ],
+)
+def test_arrays_that_do_not_pair_are_refused(tmp_path, pictures, guides, message):
+    with pytest.raises(SegtoolError, match=message):
+        library.train(pictures, tmp_path / "run", targets=guides, steps=1)

@@ -48,7 +48,8 @@ class Chances:
 
     def below(self, limits: ArrayLike) -> np.ndarray:
         """Whole numbers from 0. There may be one limit, or a row of them for each crop."""
-        return (self.random(*np.shape(limits)[1:]) * limits).astype(np.int64)
+        limits = np.asarray(limits)
+        return (self.random(*limits.shape[1:]) * limits).astype(np.int64)
 
     def among(self, items: Sequence[Item]) -> list[Item]:
         return [items[number] for number in self.below(len(items)).tolist()]

@@ -11,8 +11,8 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from segtool.cli.process import explain
+from segtool.inference.predictor import Predictor
 from segtool.storage import model_file as file
-from segtool.tasks.pictures import head
 
 
 def names(folder):
@@ -113,7 +113,7 @@ def test_no_command_replaces_a_part_of_a_run(segtool, photos, run, name):
 
 def test_an_interrupted_folder_job_carries_on(segtool, photos, model_file, monkeypatch):
     command = "reconstruct", photos, "--model", model_file, "--out", "out", "--json", "--compare"
-    work, done = reconstruct.reconstruct, []
+    work, done = Predictor.write, []
 
     def interrupted(predictor, job, *rest):
         result = work(predictor, job, *rest)
@@ -122,7 +122,7 @@ def test_an_interrupted_folder_job_carries_on(segtool, photos, model_file, monke
             raise KeyboardInterrupt
         return result
 
-    monkeypatch.setattr(head, "reconstruct", interrupted)
+    monkeypatch.setattr(Predictor, "write", interrupted)
     assert segtool(*command).code != 0
     file.save(random_model("bottleneck"), "other")
     assert segtool(*command, "--model", "other").fails_with("--force")

@@ -15,7 +15,7 @@ from segtool.storage.code_file import LATENT
 from segtool.storage.container import read_container
 from segtool.storage.run_folder import read_checkpoint
 
-V1, V2, V3 = (FIXTURES / f"v{number}" for number in (1, 2, 3))
+V1, V2, V3, V4 = (FIXTURES / f"v{number}" for number in (1, 2, 3, 4))
 CPU = "--device", "cpu"
 
 
@@ -105,6 +105,13 @@ def test_a_version_3_segmenter_and_its_run(segtool):
     shutil.copytree(V3 / "run", "run")
     command = "train", V3 / "in", "--masks", V3 / "masks", "--out", "run", "--resume"
     assert segtool(*command, "--steps", "210", "--json").json["steps"] == 210
+
+
+def test_a_version_4_checkpoint_knows_its_preset(segtool):
+    shutil.copytree(V4 / "run", "run")
+    command = "train", V1 / "in", "--out", "run", "--resume", "--steps", "12", "--config"
+    assert segtool(*command, "compact").fails_with("another config")
+    assert segtool(*command, "denoise", "--json").json["steps"] == 12
 
 
 def test_profile():

@@ -165,7 +165,7 @@ def test_crops_lie_anywhere_in_a_picture(feed, tmp_path):
 def test_crops_of_small_pictures_end_where_they_do(feed, tmp_path):
     save(tmp_path / "x" / "a.png", photo(9, 12))
     batch = feed(tmp_path / "x", targets=tmp_path / "x")(0)
-    assert batch.input.shape[2:] == (9, 12) and batch.weight is None
+    assert batch.input.shape[2:] == (9, 12) and batch.weight.all()
 
 
 @pytest.mark.parametrize("shrink", [1, 2])
@@ -181,7 +181,7 @@ def test_a_segmenters_labels_follow_its_pixels_through_every_zoom_and_turn(
     settings = f"model.shrink={shrink}", f"masks.turns={[*range(8)]}"
     x, labels = feed(tmp_path / "x", *settings, config="segment", masks=masks)(5)
     seen = x[:, :2] * 255 / 3 + 0.5
-    clear = (((seen + 5) % 10 - 5).abs() > 0.6 * shrink).all(1)
+    clear = (((seen + 5) % 10 - 5).abs() > 0.6 * shrink).all(1) & (labels > 0)
     assert clear.float().mean() > 0.5
     assert torch.equal(labels[clear], (1 + (seen // 10).sum(1) % 2)[clear].to(labels.dtype))
     steps = (seen[:, :, 12, 8] - seen[:, :, 4, 8]) / 8 / shrink

@@ -45,9 +45,13 @@ class PictureObjective(Objective):
             )
             errors.append((output - target)[counted])
             targets.append(target[counted])
-            spreads = _coarse(output - blank), _coarse(target), target.var((2, 3)).mean()
+            spreads = (
+                _coarse(output - blank),
+                _coarse(target),
+                target.var((2, 3), correction=0).mean(),
+            )
             sums += torch.stack(spreads).cpu()
-        error, flat = torch.cat(errors).square().mean(), torch.cat(targets).var()
+        error, flat = torch.cat(errors).square().mean(), torch.cat(targets).var(correction=0)
         if error > (2 * flat + 0.01 if settled else 4):
             return "diverged: a blank picture would be closer to the truth than its output is"
         response, structure, spread = sums.tolist()
