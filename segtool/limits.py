@@ -9,11 +9,9 @@ from pathlib import Path
 
 import psutil
 
-_GROUPS, _MEMBERSHIP, _USAGE = (
-    Path("/sys/fs/cgroup"),
-    Path("/proc/self/cgroup"),
-    Path("/proc/self/statm"),
-)
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_USAGE = Path("/proc/self/statm")
 
 
 @cache

@@ -54,11 +54,9 @@ def denoise(
         files.run(predictor.write, "Writing", predictor.workers)
         return files.report(json, model=model)
 
-    where, budget, config = (
-        choose_device(device, threads),
-        minutes or _MINUTES,
-        load_config(_PRESET),
-    )
+    where = choose_device(device, threads)
+    budget = minutes or _MINUTES
+    config = load_config(_PRESET)
     head = task_of(config).head(config, options_of(**asked))
     files = Processing(head, paths, out, force, ((budget, strength), quality))
     run, sources = files.plan.run_folder(budget), tuple(job.source for job in files.plan.jobs)

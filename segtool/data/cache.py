@@ -57,10 +57,8 @@ class Cache:
         # A zoomed crop of a shrinking model spans nearly three times its own side.
         self._side = max(_PIECE_SIDE, (2 + (config.model.shrink > 1)) * config.train.crop)
         room = 1 << (max(usable_memory(), 4) // 4).bit_length() - 1  # The same on every start.
-        self.streaming, self._capacity = (
-            dataset.nbytes // self._reduction > min(WHOLE_BYTES, room),
-            min(ROLLING_BYTES, room),
-        )
+        self.streaming = dataset.nbytes // self._reduction > min(WHOLE_BYTES, room)
+        self._capacity = min(ROLLING_BYTES, room)
         decoders = max(1, torch.get_num_threads() // 2)
         self._threads = ThreadPoolExecutor(decoders)
         if not self.streaming:

@@ -36,10 +36,8 @@ class Stock:
             passes = max(len(example.conversion.passes) for example in cache.examples)
             pixels = max(min(room, _MOST_PIXELS), 2 * passes * self._side**2)
         size = pixels + sum(map(_pixels, fixed)) if holds else count * span**2
-        self.buffer, self._wanted = (
-            CropBuffer(layers, read, size, device, holds),
-            min(pixels, _FIRST_PIXELS),
-        )
+        self.buffer = CropBuffer(layers, read, size, device, holds)
+        self._wanted = min(pixels, _FIRST_PIXELS)
         for example in fixed if holds else ():
             self.buffer.add(example)
         self.buffer.keep()

@@ -8,12 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool.ops.geometry import Pair, batched, is_channels_last, pooling, window
-from segtool.ops.records import (
-    OPS,
-    WINDOWS,
-    Op,
-    Sample,
-)
+from segtool.ops.records import OPS, WINDOWS, Op, Sample
 from segtool.ops.registry import define_pair
 
 _avg_pool, _ = define_pair("avg_pool", "avg_pool_backward", "bool count_padding")

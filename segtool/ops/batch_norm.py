@@ -17,16 +17,7 @@ from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import scatter
-from segtool.ops.records import (
-    HALVES,
-    OPS,
-    SINGLE,
-    Backend,
-    Op,
-    Sample,
-    backend_of,
-    fuses,
-)
+from segtool.ops.records import HALVES, OPS, SINGLE, Backend, Op, Sample, backend_of, fuses
 from segtool.ops.registry import define, refuse_tangents
 from segtool.ops.switches import Switches
 

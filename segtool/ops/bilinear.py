@@ -12,16 +12,7 @@ from segtool.ops.arguments import Finish
 from segtool.ops.batch_norm import batch_norm2d, is_fixed, scale_and_shift
 from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, new_image
-from segtool.ops.records import (
-    HALVES,
-    OPS,
-    SINGLE,
-    Backend,
-    Op,
-    Sample,
-    backend_of,
-    fuses,
-)
+from segtool.ops.records import HALVES, OPS, SINGLE, Backend, Op, Sample, backend_of, fuses
 from segtool.ops.registry import define, define_differentiable, refuse_tangents
 
 

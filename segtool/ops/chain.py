@@ -14,9 +14,7 @@ from segtool.ops.arguments import Conv, Finish
 from segtool.ops.derived import current_store, fixed_weights
 from segtool.ops.fused_conv import launch_backward
 from segtool.ops.geometry import as_channels_last, halving, new_image
-from segtool.ops.records import (
-    backend_of,
-)
+from segtool.ops.records import backend_of
 
 
 class Link(NamedTuple):
@@ -55,10 +53,8 @@ class _Chain(torch.autograd.Function):
             skip = source if link.skip else None
             if plus is not None and link is links[-1]:
                 skip = as_channels_last(plus)
-            (batch, _, height, width), (outputs, inputs, kernel, _) = (
-                source.shape,
-                link.weight.shape,
-            )
+            batch, _, height, width = source.shape
+            outputs, inputs, kernel, _ = link.weight.shape
             c = Conv(batch, height, width, inputs, outputs, kernel, False, dtype)
             if link.pool:
                 g = halving(height, width)
@@ -93,10 +89,8 @@ class _Chain(torch.autograd.Function):
                 launch.gate_and_sum(grad, None, grad, grad_bias := torch.empty_like(link.bias))
             if link.unpool:
                 skipped.append(grad if link.skip else None)
-            skip, gate = (
-                skipped.pop() if link.pool else None,
-                x if i and links[i - 1].relu else None,
-            )
+            skip = skipped.pop() if link.pool else None
+            gate = x if i and links[i - 1].relu else None
             wants_x = i > 0 or ctx.needs_input_grad[1]
             finish = Finish(torch.empty_like(x), skip, gate=gate) if wants_x else None
             unpool, pool = (switches, None) if link.unpool else (None, switches)

@@ -31,15 +31,7 @@ from segtool.ops.fused_conv import Steps, fused_conv
 from segtool.ops.geometry import halving
 from segtool.ops.max_pool import max_pool2d
 from segtool.ops.max_unpool import max_unpool2d
-from segtool.ops.records import (
-    HALVES,
-    OPS,
-    SINGLE,
-    Backend,
-    Op,
-    Sample,
-    conv_dtype,
-)
+from segtool.ops.records import HALVES, OPS, SINGLE, Backend, Op, Sample, conv_dtype
 from segtool.ops.switches import Switches
 
 

@@ -17,9 +17,7 @@ from segtool.ops.batch_norm import Recipe, recipe_for, refuse_second_derivative
 from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving, new_image
 from segtool.ops.max_unpool import gather, scatter
-from segtool.ops.records import (
-    backend_of,
-)
+from segtool.ops.records import backend_of
 from segtool.ops.reference.finish import behind_gates
 from segtool.ops.registry import define, holds_switches, refuse_tangents
 from segtool.ops.switches import Switches

@@ -10,13 +10,7 @@ from torch.nn import functional as F
 
 from segtool.ops.geometry import Geometry, Pair, batched, is_channels_last, pooling, window
 from segtool.ops.max_unpool import max_unpool2d, scatter
-from segtool.ops.records import (
-    OPS,
-    WINDOWS,
-    Op,
-    Sample,
-    backend_of,
-)
+from segtool.ops.records import OPS, WINDOWS, Op, Sample, backend_of
 from segtool.ops.registry import checked, define_differentiable
 from segtool.ops.switches import Switches
 

@@ -6,16 +6,7 @@ import torch
 from torch import Tensor
 
 from segtool.ops.geometry import as_channels_last, new_image
-from segtool.ops.records import (
-    OPS,
-    SINGLE,
-    Backend,
-    Op,
-    Sample,
-    backend_of,
-    fuses,
-    launchers,
-)
+from segtool.ops.records import OPS, SINGLE, Backend, Op, Sample, backend_of, fuses, launchers
 
 
 def similarity(x: Tensor, y: Tensor, window: tuple[int, int]) -> Tensor:

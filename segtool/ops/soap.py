@@ -4,15 +4,7 @@ import torch
 from torch import Tensor
 
 from segtool.ops.arguments import Moments, Rates
-from segtool.ops.records import (
-    OPS,
-    SINGLE,
-    Backend,
-    Op,
-    backend_of,
-    fuses,
-    launchers,
-)
+from segtool.ops.records import OPS, SINGLE, Backend, Op, backend_of, fuses, launchers
 
 
 def soap_step(parameters: list[Tensor], moments: list[Moments], rates: Rates) -> None:

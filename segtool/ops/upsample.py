@@ -7,11 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool.ops.geometry import Geometry, Pair, batched, is_channels_last, pair
-from segtool.ops.records import (
-    OPS,
-    Op,
-    Sample,
-)
+from segtool.ops.records import OPS, Op, Sample
 from segtool.ops.registry import define_pair
 
 _, _upsample = define_pair("upsample_backward", "upsample")

@@ -146,10 +146,8 @@ def _conv(
     place, o = tl.arange(0, 4)[None, :, None], group * BO + tl.arange(0, BO)
     py, px = 2 * cy[:, None, None] + place // 2, 2 * cx[:, None, None] + place % 2
     real = (py < height) & (px < width)
-    cell, whole = (
-        ((picture * rows + cy) * columns + cx)[:, None],
-        ((cy < rows) & (cx < columns))[:, None],
-    )
+    cell = ((picture * rows + cy) * columns + cx)[:, None]
+    whole = ((cy < rows) & (cx < columns))[:, None]
     byte = (group * (BO // 4) + tl.arange(0, BO // 4))[None, :]
     bytes_at, has_byte = cell * ((CO + 3) // 4) + byte, whole & (byte < (CO + 3) // 4)
     if switches is None and select is None:

@@ -27,10 +27,8 @@ def choose_spots(
     if not (counts.any() or buffer.holds):  # A GPU's graph must do the same each time.
         return {}
     centres, radii, peaks, halos, colours = np.split(numbers, [2, 3, 4, 5], 2)
-    centres, colours = (
-        centres * [crops["rows"].shape[1], crops["columns"].shape[1]],
-        0.5 + colours / 2,
-    )
+    centres = centres * [crops["rows"].shape[1], crops["columns"].shape[1]]
+    colours = 0.5 + colours / 2
     radii, peaks = 0.45 * (2.5 / 0.45) ** radii, 4 * 10**peaks * sigmas[:, None, None]
     colours[grey] = colours[grey, :, :1]
     colours *= peaks * (np.arange(_MOST_SPOTS) < counts[:, None])[..., None]

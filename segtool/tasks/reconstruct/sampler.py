@@ -14,10 +14,8 @@ from segtool.tasks.reconstruct import charts
 
 class SyntheticSampler(PictureSampler):
     def fixed(self) -> list[Example]:
-        channels, count = (
-            self.config.model.channels,
-            charts.COUNT * bool(self.config.train.synthetic),
-        )
+        channels = self.config.model.channels
+        count = charts.COUNT * bool(self.config.train.synthetic)
         trip = Pass(*[Channels(0, channels, BYTE)] * 2)
         conversion = Conversion(passes=(trip,), dtype="uint8", colour=False, headroom=0)
         drawn = (
