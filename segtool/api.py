@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +76,15 @@ def train(
     given, guide, arrays = _listed(paths), masks if targets is None else targets, None
     if not given:
         raise UsageError("there are no pictures to train on")
-    if all(isinstance(each, str | os.PathLike) for each in [*given, *_listed(guide)]):
+    if isinstance(guide, str | os.PathLike | None) and all(
+        isinstance(p, str | os.PathLike) for p in given
+    ):
         sources = tuple(map(Path, given))
     else:
-        sources, arrays = (Path("arrays"),), _as_files(given, _listed(guide), axes)
+        sources, arrays = (
+            (Path("arrays"),),
+            _as_files(given, None if guide is None else _listed(guide), axes),
+        )
 
     def named(guides: Any) -> Path | None:
         return None if guides is None else sources[0] if arrays else Path(guides)
@@ -97,7 +102,7 @@ def train(
         init=init if init is None or isinstance(init, Network) else Path(init),
         masks=named(masks),
         ignore=None if ignore is None else str(ignore),
-        names=tuple(names),
+        names=tuple(names.split(",") if isinstance(names, str) else names),
         precision=precision,
         arrays=arrays,
     )
@@ -142,28 +147,34 @@ def predict(
 def _listed(given: Any) -> list[Any]:
     return (
         [*given]
-        if isinstance(given, Sequence) and not isinstance(given, str)
-        else []
-        if given is None
+        if isinstance(given, Sequence | Iterator) and not isinstance(given, str)
         else [given]
     )
 
 
-def _as_files(pictures: list[Any], guides: list[Any], axes: str | None) -> dict[Path, Files]:
-    if any(isinstance(each, str | os.PathLike) for each in pictures + guides):
+def _as_files(pictures: list[Any], guides: list[Any] | None, axes: str | None) -> dict[Path, Files]:
+    if any(isinstance(each, str | os.PathLike) for each in pictures + (guides or [])):
         raise UsageError(
-            "give the pictures and their targets or masks all as paths or all as arrays"
+            "give all as paths or all as arrays. As paths, targets or masks are one folder or file"
         )
-    if guides and len(guides) != len(pictures):
+    if guides is not None and len(guides) != len(pictures):
         raise UsageError(f"{len(pictures)} arrays need as many targets or masks, not {len(guides)}")
     files: dict[Path, Files] = {}
     for number, picture in enumerate(map(np.asarray, pictures)):
+        if axes is None and picture.ndim == 3 and len(picture) == 3 and picture.shape[2] > 4:
+            raise UsageError(
+                f'{picture.shape} could be colours or planes: give axes="CYX" or "ZYX"'
+            )
         file = ImageFile(Path(f"array {number}"), reader := ArrayReader(picture, axes))
         files[file.path] = file, None
         if guides:
             guide, own = np.asarray(guides[number]), reader.axes
+            if guide.ndim < len(own.replace("C", "")):
+                raise UsageError(
+                    f"array {number} is {picture.shape}, but its target is {guide.shape}"
+                )
             theirs = {-1: own.replace("C", ""), 1: own + "C"}.get(guide.ndim - len(own), own)
-            partner = ImageFile(Path(f"the partner of {file.path}"), ArrayReader(guide, theirs))
+            partner = ImageFile(Path(f"number {number}"), ArrayReader(guide, theirs))
             require_aligned(file, partner)
             files[file.path] = file, partner
     return files
@@ -172,4 +183,4 @@ def _as_files(pictures: list[Any], guides: list[Any], axes: str | None) -> dict[
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
+    return json.dumps(value, default=lambda number: number.tolist())

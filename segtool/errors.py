@@ -1,4 +1,6 @@
-"""The error whose message is written for the person at the terminal."""
+"""The errors and warnings whose messages are written for the person at the terminal."""
+
+import warnings
 
 
 class SegtoolError(Exception):
@@ -7,6 +9,14 @@ class SegtoolError(Exception):
 
 class UsageError(SegtoolError):
     """Arguments that contradict each other."""
+
+
+class SegtoolWarning(UserWarning):
+    """Something about an input that the user should know, and that stops nothing."""
+
+
+def remark(message: str) -> None:
+    warnings.warn(message, SegtoolWarning, stacklevel=2)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,11 +1,11 @@
 """Writing files so that a reader sees the old content or the new, and never a part."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
-from uuid import uuid4
 
 from segtool.errors import SegtoolError, first_line
 
@@ -14,21 +14,37 @@ ASIDE_PATTERN = ".segtool-*.part"
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
-    """Write aside, flush to the disk, then rename."""
+    """Write aside, flush to the disk, then rename. What a killed writer left aside is replaced."""
     target = destination(path)
-    aside = target.with_name(ASIDE_PATTERN.replace("*", uuid4().hex))
+    aside = target.with_name(ASIDE_PATTERN.replace("*", short_name(target)))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        aside.unlink(missing_ok=True)
+        file = aside.open("x+b")
+        own = os.fstat(file.fileno())
         try:
-            with aside.open("w+b") as file:
+            with file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+                if not _is_still(aside, own):
+                    raise SegtoolError(f"cannot write {path}: another process is writing it too")
             aside.replace(target)
-        finally:
-            aside.unlink(missing_ok=True)
+        except BaseException:
+            if _is_still(aside, own):
+                aside.unlink()
+            raise
     except OSError as error:
         raise SegtoolError(f"cannot write {path}: {first_line(error)}") from error
+
+
+def short_name(path: Path) -> str:
+    """For a hidden file that goes with it. Its own name may leave no room for more."""
+    return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:32]
+
+
+def _is_still(path: Path, status: os.stat_result) -> bool:
+    return path.exists() and os.path.samestat(path.stat(), status)
 
 
 def write_file(path: Path, content: bytes) -> None:

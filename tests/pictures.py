@@ -53,7 +53,7 @@ def read(path):
 def copy(source, path, quality=None):
     """Through segtool's reader and writer."""
     file = ImageFile(source)
-    write_image(path, file.with_exif(), map(file.read, range(len(file))), quality)
+    write_image(path, file.described(), map(file.read, range(len(file))), quality)
     return path
 
 

@@ -101,6 +101,8 @@ def test_arrays_train_the_model_that_their_file_does(tmp_path):
         ([photo()] * 2, [photo()], "as many targets"),
         (photo(), "folder", "all as paths or all as arrays"),
         (photo(), photo(9, 9), "is 48x40, but its target"),
+        (photo(), [], "as many targets"),
+        (photo().T, None, "colours or planes"),
         ([], None, "no pictures"),
     ],
 )

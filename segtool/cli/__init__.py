@@ -6,7 +6,7 @@ from contextlib import redirect_stderr
 import typer
 
 from segtool.cli import bench, codec, denoise, evaluate, info, reconstruct, segment, train
-from segtool.cli.process import QuietStderr, explain, prepare_process
+from segtool.cli.process import QuietStderr, explain, prepare_process, remarks_as_lines
 from segtool.errors import UsageError
 
 app = typer.Typer(
@@ -32,7 +32,7 @@ app.add_typer(bench.app, name="bench")
 def main(arguments: list[str] | None = None) -> None:
     prepare_process()
     try:
-        with redirect_stderr(QuietStderr()):
+        with redirect_stderr(QuietStderr()), remarks_as_lines():
             app(arguments, prog_name="segtool")
     except Exception as error:
         message = explain(error)

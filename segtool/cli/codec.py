@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from segtool.cli import options
+from segtool.errors import UsageError
 
 
 def encode(
@@ -15,6 +16,7 @@ def encode(
     latent_only: Annotated[
         bool, Option("--latent-only", help="Write only the latent, as features for other tools.")
     ] = False,
+    strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = "auto",
@@ -25,8 +27,11 @@ def encode(
     from segtool.cli.processing import Processing, loaded
     from segtool.storage.model_file import identify
 
-    predictor = loaded("encode", model, (device, threads, precision))
-    codec, settings = predictor.codec, (identify(predictor.network), latent_only)
+    predictor = loaded("encode", model, (device, threads, precision), strip=strip)
+    codec, settings = (
+        predictor.codec,
+        (identify(predictor.network), latent_only, *["strip"] * strip),
+    )
     files = Processing(codec, [path], out, force, settings)
     files.run(lambda job: codec.encode(job, latent_only), "Encoding")
     files.report(json)
@@ -37,6 +42,7 @@ def decode(
     model: options.Model,
     out: Annotated[Path, Option(metavar="IMAGE", help="The picture to write.")],
     quality: options.Quality = None,
+    strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = "auto",
@@ -49,7 +55,9 @@ def decode(
     from segtool.inference.jobs import Job
     from segtool.storage.outputs import guard
 
-    predictor = loaded("decode", model, (device, threads, precision), quality=quality)
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder, and decode takes one code file")
+    predictor = loaded("decode", model, (device, threads, precision), quality=quality, strip=strip)
     predictor.head.check(out)
     guard([out], [file], force)
     height, width = predictor.codec.decode(Job(file, out)).size

@@ -25,6 +25,7 @@ def denoise(
     format: options.Format = None,
     quality: options.Quality = None,
     compare: options.Compare = False,
+    strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = "auto",
@@ -37,15 +38,17 @@ def denoise(
 
     from segtool.cli import output
     from segtool.cli.live import training_display
-    from segtool.cli.processing import Processing, loaded, options_of
+    from segtool.cli.processing import Processing, loaded, options_of, settings_of
     from segtool.config.file import load_config
     from segtool.devices import choose_device
+    from segtool.storage.model_file import identify
     from segtool.storage.run_folder import CHECKPOINT_FILE
     from segtool.tasks import task_of
     from segtool.training.request import Request
     from segtool.training.train import train
 
     asked: Any = {"strength": strength, "format": format, "quality": quality, "compare": compare}
+    asked["strip"] = strip
     machine = device, threads, precision
     if model:
         files = Processing.of(
@@ -58,7 +61,7 @@ def denoise(
     budget = minutes or _MINUTES
     config = load_config(_PRESET)
     head = task_of(config).head(config, options_of(**asked))
-    files = Processing(head, paths, out, force, ((budget, strength), quality))
+    files = Processing(head, paths, out, force, settings_of(budget, head.options))
     run, sources = files.plan.run_folder(budget), tuple(job.source for job in files.plan.jobs)
     resume = (run / CHECKPOINT_FILE).exists()
     request = Request(sources, run, _PRESET, minutes=budget, resume=resume, precision=precision)
@@ -71,6 +74,6 @@ def denoise(
         output.say("error", "interrupted: run the same command to carry on")
         sys.exit(1)
     predictor = loaded("denoise", run, machine, **asked)
-    files.run(predictor.write, "Writing", predictor.workers)
+    files.run(predictor.write, "Writing", predictor.workers, identify(predictor.network))
     advice = partial(output.line, f"For more pictures like these, add --model {run}", "dim")
     return files.report(json, advice, model=run)

@@ -75,6 +75,9 @@ Format = Annotated[
 Quality = Annotated[
     int | None, Option(min=1, max=100, metavar="N", help="Of JPEG, WebP or AVIF output.")
 ]
+Strip = Annotated[
+    bool, Option("--strip", help="Leave out EXIF, GPS, calibration and all other metadata.")
+]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write the rows as CSV.")]
 
 BenchModel = Annotated[Path | None, Option(help="A trained model, in place of --config.")]

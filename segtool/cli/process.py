@@ -9,9 +9,11 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from segtool.errors import SegtoolError, first_line
+from segtool.errors import SegtoolError, SegtoolWarning, first_line
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -32,6 +34,25 @@ def prepare_process() -> None:
     for name in "tifffile", "imagecodecs", "PIL", "matplotlib":
         logging.getLogger(name).setLevel(logging.CRITICAL)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+
+
+@contextmanager
+def remarks_as_lines() -> Iterator[None]:
+    """Each of segtool's own warnings is printed once, with no file name or line of code."""
+    usual, said = warnings.showwarning, set[str]()
+
+    def show(message: Any, category: Any, *rest: Any) -> None:
+        from segtool.cli.output import say
+
+        if category is not SegtoolWarning:
+            usual(message, category, *rest)
+        elif str(message) not in said:
+            said.add(str(message))
+            say("warning", str(message))
+
+    with warnings.catch_warnings(action="always", category=SegtoolWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 class QuietStderr:

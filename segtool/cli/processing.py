@@ -6,10 +6,12 @@ from typing import Any
 
 from segtool.cli import output
 from segtool.devices import choose_device
+from segtool.files import require_suffix
 from segtool.inference.codes import Codec
 from segtool.inference.jobs import Job, plan_jobs
 from segtool.inference.predictor import Predictor
 from segtool.storage.model_file import identify, load
+from segtool.storage.outputs import guard
 from segtool.tasks.head import Head, Options
 
 
@@ -26,9 +28,14 @@ def loaded(
 
 
 def options_of(**asked: Any) -> Options:
-    """Flags are those of extra files."""
-    values = {name: value for name, value in asked.items() if not isinstance(value, bool)}
-    return Options(**values, extras=tuple(name for name in asked if asked[name] is True))
+    """Any other flag is that of an extra file."""
+    known = {name: asked.pop(name) for name in Options._fields if name in asked}
+    return Options(**known, extras=tuple(filter(asked.get, asked)))
+
+
+def settings_of(model: object, options: Options) -> object:
+    """What a job's results depend on."""
+    return (model, options.strength), options.quality, *["strip"] * options.strip
 
 
 class Processing:
@@ -45,14 +52,26 @@ class Processing:
 
     @classmethod
     def of(cls, predictor: Predictor, paths: list[Path], out: Path, force: bool) -> "Processing":
-        strength, _, quality, _ = predictor.head.options
-        settings = (identify(predictor.network), strength), quality
+        settings = settings_of(identify(predictor.network), predictor.head.options)
         return cls(predictor.head, paths, out, force, settings)
 
-    def run(self, work: Callable[[Job], Any], label: str, workers: int = 1) -> list[Any]:
-        reports = self.plan.run(work, self._writer.report, self.problems, workers)
+    def run(
+        self, work: Callable[[Job], Any], label: str, workers: int = 1, maker: str = ""
+    ) -> list[Any]:
+        reports = self.plan.run(work, self._writer.report, self.problems, workers, maker)
         self._reports = list(output.progress(reports, len(self.plan.jobs), label))
         return self._reports
+
+    def guard_table(self, path: Path, force: bool) -> None:
+        """A table from an unfinished run of this job is its own, and is written again."""
+        journal, sources = self.plan.journal, [job.source for job in self.plan.jobs]
+        require_suffix(path, ".csv")
+        guard([path], sources, force, journal.own(None, [path]) if journal else [])
+
+    def write_table(self, path: Path) -> None:
+        output.write_csv(path, [row for report in self._reports for row in report.rows()])
+        if (journal := self.plan.journal) and len(self._reports) < len(self.plan.jobs):
+            journal.note(None, [path], "")
 
     def report(
         self, json: bool, after: Callable[[], object] = lambda: None, **more: object

@@ -17,6 +17,7 @@ def reconstruct(
     compare: options.Compare = False,
     timings: Annotated[bool, Option("--timings", help="Show each layer's time.")] = False,
     tile: options.Tile = None,
+    strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = "auto",
@@ -29,6 +30,7 @@ def reconstruct(
     from segtool.stopwatch import Clock, Recorder
 
     asked: Any = {"strength": strength, "format": format, "quality": quality, "compare": compare}
+    asked["strip"] = strip
     predictor = loaded("reconstruct", model, (device, threads, precision), tile, **asked)
     files, network = Processing.of(predictor, paths, out, force), predictor.network
     recorder = Recorder(network, Clock(network.device, delays=False)) if timings else None

@@ -20,6 +20,7 @@ def segment(
     ] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the areas as CSV.")] = None,
     tile: options.Tile = None,
+    strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = "auto",
@@ -27,20 +28,15 @@ def segment(
     json: options.Json = False,
 ) -> None:
     """Write masks with a trained segmenter, and measure each class's area."""
-    from segtool.cli import output
     from segtool.cli.processing import Processing, loaded
-    from segtool.files import require_suffix
-    from segtool.storage.outputs import guard
 
     machine = device, threads, precision
     predictor = loaded(
-        "segment", model, machine, tile, overlay=overlay, probabilities=probabilities
+        "segment", model, machine, tile, strip=strip, overlay=overlay, probabilities=probabilities
     )
     files = Processing.of(predictor, paths, out, force)
     if csv:
-        require_suffix(csv, ".csv")
-        guard([csv], [job.source for job in files.plan.jobs], force)
-    reports = files.run(predictor.write, "Segmenting", predictor.workers)
-    if csv and reports:
-        output.write_csv(csv, [row for report in reports for row in report.rows()])
+        files.guard_table(csv, force)
+    if files.run(predictor.write, "Segmenting", predictor.workers) and csv:
+        files.write_table(csv)
     files.report(json)

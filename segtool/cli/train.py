@@ -100,12 +100,13 @@ def _summarise(outcome: "Outcome", following: str) -> None:
     from segtool.cli.output import line
 
     held_out = len(outcome.held_out) if outcome.metric.ranks else "none"
+    unread = f", and {outcome.unread_images:,} not reached" * bool(outcome.unread_images)
     if outcome.timings:
         _show_timings(outcome.timings)
     line(
         f"{'Trained' if outcome.finished else 'Interrupted after'} {outcome.steps:,} steps in "
         f"{outcome.seconds:.0f} s ({outcome.images_per_second:,.0f} crops/s); pictures: "
-        f"{outcome.training_images:,} for training, {held_out} held out."
+        f"{outcome.training_images:,} for training, {held_out} held out{unread}."
     )
     if outcome.validation is not None and (metric := outcome.metric).ranks:
         line(f"Best validation {metric.name}: {outcome.validation:.2f} {metric.unit}")

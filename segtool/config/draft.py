@@ -12,6 +12,7 @@ class Draft:
         a preset, from the model that is fine-tuned, or by default."""
         self.config, self._chosen, self.fine_tuning = config, chosen, fine_tuning
         self.fitted: set[tuple[str, str]] = set()
+        self._overruled: list[str] = []
 
     def chose(self, section: str, key: str) -> bool:
         return key in self._chosen.get(section, ())
@@ -22,16 +23,28 @@ class Draft:
 
     def fit(self, section: str, **values: object) -> None:
         """Sets those that the user left open."""
+        self._overruled += self._conflicts(section, values)
         self.require(section, **{k: v for k, v in values.items() if not self.chose(section, k)})
 
     def require(self, section: str, **values: object) -> None:
-        changed = self.config.changed(section, **values)
-        before, after = (getattr(each, section).model_dump() for each in (self.config, changed))
-        for key in values:
-            if self.chose(section, key) and before[key] != after[key]:
-                raise SegtoolError(
-                    f"{section}.{key} is set to {json.dumps(before[key])}, but this task and "
-                    f"these files need {json.dumps(after[key])}: leave it out"
-                )
+        conflicts = self._conflicts(section, values)
+        try:
+            changed = self.config.changed(section, **values)
+        except SegtoolError:
+            if not (conflicts := conflicts or self._overruled):
+                raise
+        if conflicts:
+            them = "them" if len(conflicts) > 1 else "it"
+            raise SegtoolError(
+                f"for this task and these files, {', '.join(conflicts)}: leave {them} out"
+            )
         self.config = changed
         self.fitted |= {(section, key) for key in values}
+
+    def _conflicts(self, section: str, values: dict[str, object]) -> list[str]:
+        now = getattr(self.config, section).model_dump()
+        return [
+            f"{section}.{key} must be {json.dumps(value)} and not {json.dumps(now[key])}"
+            for key, value in values.items()
+            if self.chose(section, key) and now[key] != value
+        ]

@@ -44,4 +44,6 @@ class Config(Section):
     def inherited(self) -> Tables:
         """What a run that fine-tunes this model starts from."""
         parts: Any = {"model": Architecture, "train": TrainOptions, "noise": NoiseOptions}
-        return self.model_dump(include={name: {*part.model_fields} for name, part in parts.items()})
+        keys = {name: {*part.model_fields} for name, part in parts.items()}
+        keys["model"] -= {"outputs", "clamp_input"}  # These two follow from the files.
+        return self.model_dump(include=keys)

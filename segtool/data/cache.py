@@ -5,6 +5,7 @@ work that the steps have done, so decoding takes a fixed small share of the time
 depends only on the step number, which is what lets a resumed run repeat an unbroken one.
 """
 
+import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
@@ -82,10 +83,22 @@ class Cache:
         )
 
     @cached_property
-    def longest(self) -> int:
-        """Of the pictures' sides. Ask before the first step, when all processes have the same
-        pictures: they must capture graphs of the same sizes."""
-        return max(max(example.size) for example in self.examples)
+    def largest(self) -> tuple[int, int]:
+        """No picture is higher or wider. It is the same in every process, and on resuming."""
+        if self.streaming:
+            sizes = [-(-length // math.isqrt(self._reduction)) for length in self._dataset.largest]
+        else:
+            sizes = np.max([example.size for example in self.examples], 0).tolist()
+        return sizes[0], sizes[1]
+
+    @property
+    def read(self) -> int:
+        """How many of the sources it has got to."""
+        return (
+            min(self.state.end, len(self._dataset.sources))
+            if self.streaming
+            else len(self.examples)
+        )
 
     def advance(self) -> None:
         """Call once per step."""

@@ -108,13 +108,6 @@ class CropBuffer:
         offsets[:, 0] = starts[:, None] + offsets[:, 0] * widths[:, None]
         return swapped(np.where(outside, _OUTSIDE, offsets), turns)
 
-    def trimmed(self, lines: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the columns, less those that no crop fills. A GPU's sizes must not vary, so
-        there they end with the `longest` side that any crop could fill."""
-        filled = [longest] * 2 if self.holds else (lines >= 0).any(0).sum(1).tolist()
-        height, width = (max(length, SMALLEST_SIDE) for length in filled)
-        return lines[:, 0, :height], lines[:, 1, :width]
-
     def gather(self, rows: Tensor, columns: Tensor, *names: str) -> list[Tensor]:
         """Those layers, as channels_last (crops, channels, rows, columns)."""
         at = (rows[:, :, None] + columns[:, None]).clamp_(min=0)
@@ -148,6 +141,12 @@ class CropBuffer:
             del self._places[self.pictures.pop(0)]
         self._next = start + pixels
         return start
+
+
+def trimmed(lines: np.ndarray, largest: Sequence[int]) -> dict[str, np.ndarray]:
+    """The rows and the columns, less those that no crop could fill."""
+    height, width = (max(length, SMALLEST_SIDE) for length in largest)
+    return {"rows": lines[:, 0, :height], "columns": lines[:, 1, :width]}
 
 
 def swapped(pairs: np.ndarray, turns: np.ndarray) -> np.ndarray:

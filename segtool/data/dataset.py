@@ -1,10 +1,11 @@
 """Which planes a run learns from, and which it holds out."""
 
 import hashlib
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,12 +14,13 @@ import torch
 
 from segtool.data.example import Example, Prepare
 from segtool.data.find import Found, Warn, comparable
-from segtool.errors import SegtoolError
+from segtool.errors import SegtoolError, remark
 from segtool.files import identity
 from segtool.images.formats.read import ImageFile, require_aligned
 
 Item = TypeVar("Item")
 Files = tuple[ImageFile, ImageFile | None]
+Spares = Callable[[Iterator[Example]], bool]
 
 _MOST_HELD_OUT, _HELD_OUT_SIDE = 12, 384
 _HEADERS_READ, _SAMPLED, _FEWEST_SCORED = 4000, 24, 3
@@ -46,6 +48,7 @@ class Dataset:
         self.inputs, self.targets = Counter[Kind](), Counter[Kind]()
         """How many planes there are of each kind."""
         self.pixels = self.nbytes = 0
+        self.largest = 0, 0
         self.holds_out = self.shared = False
         """Whether any pictures are held out, and whether those are parts of ones trained on."""
         # A file under two names must not be both trained on and held out.
@@ -56,7 +59,9 @@ class Dataset:
         # Ordering by name keeps the split when files come and go.
         keys = self._survey(sorted((_hash(seed, name), source) for name, source in unique.values()))
         self.sources = self.required(sorted(keys, key=keys.__getitem__))
-        self.fingerprint = _hash(*sorted(keys.values()))
+        stamps = (_stamp(source, arrays.get(source.path)) for _, source in unique.values())
+        self.fingerprint = _hash(*sorted(keys.values()), *sorted(stamps))
+        """It changes when a file does."""
 
     def take(
         self, source: Source, take: Callable[[ImageFile, ImageFile | None, int], Item]
@@ -87,24 +92,49 @@ class Dataset:
         self.sources = kept
 
     def hold_out(
-        self, share: float, prepare: Prepare, spares: Callable[[Example], bool] | None
+        self, share: float, prepare: Prepare, spares: Spares | None
     ) -> list[tuple[Source, Example]]:
         """The middle of each validation picture. Those leave `sources`, so they must be ones that
         training `spares`. Without that, they stay."""
         count = min(_MOST_HELD_OUT, max(1, round(share * len(self.sources))))
-        readable = self._readable(self.sources, prepare)
-        held = list(islice((pair for pair in readable if spares(pair[1])), count)) if spares else []
-        if not held:
+        scored, taken = self._chosen(count, prepare, spares) if spares else ([], set())
+        if not (held := list(islice(self._readable(scored, prepare), count))):
             count = min(_MOST_HELD_OUT, max(count, _FEWEST_SCORED))
             return self.required(list(islice(self._readable(self.sources, prepare), count)))
-        self.holds_out, taken = True, {source for source, _ in held}
-        rest = [source for source in self.sources if source not in taken]
+        self.holds_out, rest = True, [source for source in self.sources if source not in taken]
         self.shared = next(self._readable(rest, prepare), None) is None
         if not self.shared:
             self.sources = rest
             return held
         self.sources = [source for source, _ in held]
         return [(s, _middle(_split(e)[1])) for s in self.sources if (e := self.take(s, prepare))]
+
+    def _chosen(
+        self, count: int, prepare: Prepare, spares: Spares
+    ) -> tuple[list[Source], set[Source]]:
+        """The planes to score, and all that leave with them. A plane's neighbours are nearly the
+        same picture, so a stack goes whole. If none is small enough, the end of one goes."""
+        files = defaultdict(list)
+        for source in self.sources:
+            files[source.path].append(source)
+
+        def spared(planes: list[Source]) -> bool:
+            examples = filter(None, (self.take(source, prepare) for source in planes))
+            return (first := next(examples, None)) is not None and spares(chain([first], examples))
+
+        scored, most = list[Source](), max(len(self.sources) // 3, 1)
+        for planes in files.values():
+            if len(scored) < count and len(scored) + len(planes) <= most and spared(planes):
+                scored += planes
+        for path, planes in () if scored else files.items():
+            planes.sort(key=lambda source: source.plane)
+            if len(planes) > count and spared(planes[-count:]):
+                remark(
+                    f"the held-out planes are the last of {path}, so other stacks may score lower"
+                )
+                gap = min(count, (len(planes) - count) // 2)
+                return planes[-count:], {*planes[-count - gap :]}
+        return scored, {*scored}
 
     def load(self, source: Source, prepare: Prepare) -> Example | None:
         """The part to train on. None, and a warning, if the file cannot be used."""
@@ -131,6 +161,10 @@ class Dataset:
             for file, kinds in zip(opened, (self.inputs, self.targets), strict=True):
                 for series in file.series if file else ():
                     kinds[Kind(series.dtype, series.channels, series.colour)] += series.planes
+                    self.largest = (
+                        max(self.largest[0], series.height),
+                        max(self.largest[1], series.width),
+                    )
                     self.pixels += series.planes * series.height * series.width
                     self.nbytes += series.planes * series.plane_bytes
             for plane in range(len(opened[0])):
@@ -152,9 +186,17 @@ class Dataset:
 def open_pair(path: Path, target: Path | None) -> Files:
     if target is None:
         return ImageFile(path), None
-    files = ImageFile(path), ImageFile(target)
+    files = (file := ImageFile(path)), ImageFile(target, planes=len(file))
     require_aligned(*files)
     return files
+
+
+def _stamp(source: Source, arrays: Files | None) -> list[int]:
+    if arrays:
+        planes = (file.read(n).pixels for file in arrays if file for n in range(len(file)))
+        return [zlib.crc32(plane.tobytes()) for plane in planes]
+    states = (path.stat() for path in source[:2] if isinstance(path, Path) and path.exists())
+    return [number for state in states for number in (state.st_size, state.st_mtime_ns)]
 
 
 def _hash(*parts: object) -> str:

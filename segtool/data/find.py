@@ -3,12 +3,12 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from segtool.errors import SegtoolError, first_line
+from segtool.errors import SegtoolError, first_line, remark
 from segtool.files import identity
 from segtool.images.formats.photo import HEIC_SUFFIXES
 from segtool.images.formats.write import WRITABLE
@@ -18,10 +18,51 @@ RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
 OUTPUT_MARK = ".segtool-output"
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _MASK_WORDS = "masks?|labels?|labelids|seg|segmentation|gt|annotations?|scribbles?|manual1?|l"
-_PICTURE_WORDS = "images?|img|raw|sat|training|test|leftimg8bit"
+_MASK_WORDS += "|simple segmentation|cp_masks"
+_PICTURE_WORDS = "images?|img|raw|sat|training|test|leftimg8bit|0000"
 _MASK_WORD, _PICTURE_WORD = (
     re.compile(rf"([-_. ]gtfine)?[-_. ]({words})$|^({words})([-_. ]|(?=\d))")
     for words in (_MASK_WORDS, _PICTURE_WORDS)
+)
+_MORE_WORDS = re.compile(r"[-_. ](?=[^\W\d_][^/]*$)")
+_UNREADABLE = frozenset(
+    [
+        ".czi",
+        ".nd2",
+        ".lif",
+        ".lsm",
+        ".oib",
+        ".oir",
+        ".vsi",
+        ".ims",
+        ".svs",
+        ".ndpi",
+        ".stk",
+        ".mrc",
+        ".dm3",
+        ".dm4",
+        ".dcm",
+        ".nii",
+        ".nrrd",
+        ".fit",
+        ".fits",
+        ".exr",
+        ".hdr",
+        ".jp2",
+        ".jxl",
+        ".psd",
+        ".pgm",
+        ".ppm",
+        ".tga",
+        ".dng",
+        ".cr2",
+        ".cr3",
+        ".nef",
+        ".arw",
+        ".orf",
+        ".raf",
+        ".rw2",
+    ]
 )
 
 Guide = Literal["targets", "masks"] | None
@@ -59,6 +100,7 @@ def find_sources(
 def find_images(folder: Path, warn: Warn) -> list[Path]:
     """Every picture below `folder`, in order, less hidden files, clutter and segtool's outputs."""
     found: list[Path] = []
+    others = Counter[str]()
     seen: set[tuple[int, int]] = set()
     roots = [folder]  # Linked folders wait their turn, so that a folder goes by its real name.
     for root in roots:
@@ -73,12 +115,16 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
             folders[:] = sorted(filter(_is_wanted, folders))
             roots += [here / child for child in folders if (here / child).is_symlink()]
             ours = RUN_PICTURES if RUN_MARK in files else ()
-            paths = (here / file for file in files if _is_wanted(file) and file not in ours)
+            paths = [here / file for file in files if _is_wanted(file) and file not in ours]
+            others.update(s for path in paths if (s := path.suffix.lower()) in _UNREADABLE)
             found += [path for path in paths if path.suffix.lower() in SUFFIXES]
+    listed = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common())
+    unread = f"segtool cannot read its {listed} files: export them as TIFF"
     if not found:
-        raise SegtoolError(
-            f"{folder}: no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
-        )
+        usual = "no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
+        raise SegtoolError(f"{folder}: {unread if others else usual}")
+    if others:
+        remark(f"{folder}: {unread}")
     return sorted(found)
 
 
@@ -120,17 +166,20 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
 
     inputs = {n: p for n, p in inputs.items() if not (_absolute(p) in both and is_marked(n))}
     masks = {n: p for n, p in masks.items() if _absolute(p) not in both or is_marked(n)}
-    exact, marked = defaultdict(list), defaultdict(list)
+    exact, marked, worded = defaultdict(list), defaultdict(list), defaultdict(list)
+    own = {key for name in inputs for key in (_bare(name), _less(_PICTURE_WORD, name))}
     for name, path in masks.items():
         exact[_bare(name)].append(path)
         marked[_less(_MASK_WORD, name)].append(path)
+        starts = [_bare(name)[: at.start()] for at in _MORE_WORDS.finditer(_bare(name))]
+        if _bare(name) not in own and (known := own.intersection(starts)):
+            worded[max(known, key=len)].append(path)
     pairs: Found = {}
     lacking, claimed = [], set()
     for name, path in inputs.items():
         keys = _bare(name), comparable(name), _less(_PICTURE_WORD, name)
-        matches = next(
-            (found[key] for key in keys for found in (exact, marked) if key in found), []
-        )
+        tables = (exact, marked), (worded,)
+        matches = next((t[key] for group in tables for key in keys for t in group if key in t), [])
         claimed.update(matches)
         matches = [other for other in matches if other.name == path.name] or matches
         if len(matches) == 1:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from xml.dom import minidom
@@ -12,18 +13,20 @@ from segtool.images.series import Series
 
 NODATA, _BAND_FACTS, _IMAGEJ = 42113, 42112, (50838, 50839)
 _GEOREFERENCE = 33550, 33920, 33922, 34264, 34735, 34736, 50844
-_POSITION, _IPTC = (286, 287), 33723
+_POSITION, _IPTC, LUT, _SOFTWARE = (286, 287), 33723, 320, 305
 CARRIED_TAGS = frozenset((*_GEOREFERENCE, *_IMAGEJ, *_POSITION, _IPTC))
 """Beside all text. Any other tag may hold an offset into its own file."""
 
 _OME_TYPES = {"float32": "float", "float64": "double"}
+IMAGEJ_COUNTS = b"images", b"channels", b"slices", b"frames", b"hyperstack"
+_IMAGEJ_LAYOUT = b"ImageJ", b"SCIFIO", b"mode", *IMAGEJ_COUNTS
 _IMAGEJ_DISPLAY = (b"channels", b"images", b"mode", b"min", b"max", b"cf", b"c0", b"c1", b"vunit")
 
 
 def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
     """The same planes with other channels or another type, less what described the old values."""
     old, changes = series.tiff, dict[str, Any]()
-    tags = [tag for tag in old.tags if tag[0] not in (_BAND_FACTS, *_IMAGEJ)]
+    tags = [tag for tag in old.tags if tag[0] not in (_BAND_FACTS, LUT, *_IMAGEJ)]
     holes = series.nodata is not None or np.dtype(series.dtype).kind == "f"
     nodata = series.nodata if dtype == series.dtype and not old.inverted else None
     if holes and nodata is None and np.dtype(dtype).kind == "f":
@@ -33,22 +36,43 @@ def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
         if old.dialect == "imagej" and channels > 1 and not colour:  # It has no other samples.
             kept.append(("C", channels))
         changes = {"axes": "".join(a for a, _ in kept), "shape": tuple(n for _, n in kept)}
-    changes |= {"inverted": False, "colormap": None, "indexed": False, "tags": tuple(tags)}
+    changes |= dict.fromkeys(["inverted", "shown_inverted", "indexed", "premultiplied"], False)
+    changes |= {"colormap": None, "tags": tuple(tags)}
+    if old.dialect == "plain" and changes.get("shape", old.shape) != old.shape:
+        # What its software's name and its pages' texts say of the channels no longer holds.
+        changes |= {"page_tags": (), "tags": tuple(t for t in tags if t[0] != _SOFTWARE)}
     maskable = old.dialect in ("plain", "shaped")
     changes |= {"masked": maskable and (old.masked or (holes and nodata is None)), "alpha_at": -1}
     layout = old.model_copy(update=changes)
     if old.dialect == "imagej" and old.description:
-        lines = [
-            n for n in old.description.splitlines() if n.partition(b"=")[0] not in _IMAGEJ_DISPLAY
-        ]
-        counts = [b"images=%d" % math.prod(layout.shape), b"channels=%d" % layout.channel_pages]
-        layout = layout.model_copy(update={"description": b"\n".join([*lines, *counts, b""])})
+        counts = {b"images": math.prod(layout.shape), b"channels": layout.channel_pages}
+        text = imagej_text(old.description, lambda key: key not in _IMAGEJ_DISPLAY, counts)
+        layout = layout.model_copy(update={"description": text})
     elif old.dialect == "plain":
         layout = layout.model_copy(update={"description": None})
     values = {"channels": channels, "dtype": dtype, "colour": colour}
     if colour != series.colour:
         values |= {"profile": None, "png_colour": {}}
     return with_nodata(series.model_copy(update=values | {"tiff": layout}), nodata)
+
+
+def stripped(series: Series) -> Series:
+    """With only what reading and showing it takes: axes, no-data, palette and colour space."""
+    old = series.tiff
+    changes: dict[str, Any] = {"page_tags": (), "description": None}
+    changes["tags"] = tuple(tag for tag in old.tags if tag[0] in (NODATA, LUT))
+    if old.dialect == "imagej" and old.description:
+        changes["description"] = imagej_text(old.description, _IMAGEJ_LAYOUT.__contains__, {})
+    elif old.dialect == "ome" or len(old.shape) > 1:
+        changes["dialect"] = "shaped"
+    layout = old.model_copy(update=changes)
+    return series.model_copy(update={"exif": None, "resolution": None, "tiff": layout})
+
+
+def imagej_text(text: bytes, keeps: Callable[[bytes], bool], counts: dict[bytes, int]) -> bytes:
+    """An ImageJ description with the keys that it `keeps`, and those counts."""
+    lines = [line for line in text.splitlines() if keeps(line.partition(b"=")[0])]
+    return b"\n".join([*lines, *(b"%s=%d" % pair for pair in counts.items()), b""])
 
 
 def with_nodata(series: Series, nodata: float | None) -> Series:
@@ -107,9 +131,19 @@ def _ome(every: list[Series]) -> bytes:
         _remove(places)
         _set(pixels, SizeX=series.width, SizeY=series.height)
         _set(pixels, Type=_OME_TYPES.get(series.dtype, series.dtype))
+        _fit_planes(pixels, series)
         _fit_channels(pixels, series)
         first_page += pages
     return bytes(document.toxml(encoding="UTF-8"))
+
+
+def _fit_planes(pixels: Any, series: Series) -> None:
+    """A file of a set holds only some of the planes that its XML describes."""
+    counts = {f"Size{axis}": int(pixels.getAttribute(f"Size{axis}") or 1) for axis in "ZT"}
+    if math.prod(counts.values()) != series.planes:
+        along = max(counts, key=counts.__getitem__)
+        _set(pixels, **{name: series.planes if name == along else 1 for name in counts})
+        _remove(pixels.getElementsByTagNameNS("*", "Plane"))
 
 
 def _fit_channels(pixels: Any, series: Series) -> None:

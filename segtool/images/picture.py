@@ -23,6 +23,8 @@ class Picture:
     """(height, width): false where the file says that there is no data."""
     nodata: float | None = None
     """A value that stands for no data, as NaN and infinity always do."""
+    entries: np.ndarray | None = None
+    """(height, width): each pixel's place in the file's palette, if `pixels` are its colours."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -49,8 +51,10 @@ class Picture:
         return _union(self.pixels.shape, self.missing, transparent)
 
     def crop(self, rows: slice, columns: slice) -> Self:
-        alpha, mask = (a if a is None else a[rows, columns] for a in (self.alpha, self.mask))
-        return replace(self, pixels=self.pixels[rows, columns], alpha=alpha, mask=mask)
+        arrays = {
+            k: a for k in ("pixels", "alpha", "mask", "entries") if (a := vars(self)[k]) is not None
+        }
+        return replace(self, **{name: array[rows, columns] for name, array in arrays.items()})
 
     def filled(self) -> np.ndarray:
         """The pixels, with hidden values continued from the visible ones around them.

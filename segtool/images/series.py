@@ -12,6 +12,8 @@ from segtool.errors import SegtoolError
 MOST_PIXELS = 500_000_000
 
 Count = Annotated[int, Field(ge=1, lt=1 << 31)]
+Tag = tuple[int, int, int, bytes]
+"""Code, type, count and value, in the file's byte order."""
 Rational = tuple[Annotated[int, Field(ge=0, lt=1 << 32)], Annotated[int, Field(ge=1, lt=1 << 32)]]
 
 
@@ -53,9 +55,12 @@ class TiffLayout(Facts):
     """Of the dimensions that run across pages. A "C" among them holds channels."""
     planar: bool = False
     alpha_at: int = -1
-    """Among a page's samples."""
+    """Among a page's samples. In a series with no alpha, that sample is only tagged as alpha."""
+    premultiplied: bool = False
     inverted: bool = False
-    """Zero is white."""
+    """Zero is white, and values are inverted as they are read and written."""
+    shown_inverted: bool = False
+    """An inverting LUT shows zero as white. The values are measurements, and stay as they are."""
     masked: bool = False
     colormap: bytes | None = None
     indexed: bool = False
@@ -63,8 +68,9 @@ class TiffLayout(Facts):
     big_endian: bool = False
     dialect: Literal["plain", "shaped", "imagej", "ome"] = "plain"
     description: bytes | None = None
-    tags: tuple[tuple[int, int, int, bytes], ...] = ()
-    """Code, type, count and value, in the file's byte order."""
+    tags: tuple[Tag, ...] = ()
+    page_tags: tuple[tuple[Tag, ...], ...] = ()
+    """Each page's own text, such as a frame's time, if that differs between pages."""
 
     @property
     def channel_pages(self) -> int:

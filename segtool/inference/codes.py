@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from segtool.config.steps import Block
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError
 from segtool.files import destination
+from segtool.images.description import stripped
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.write import write_image
 from segtool.images.picture import Picture, stored_as
@@ -112,7 +113,11 @@ class Codec:
 
     def encode(self, job: Job, latent_only: bool = False) -> Encoding:
         file = ImageFile(job.source)
-        pairs = zip(file.with_exif(), conversions := self._conversions(file), strict=True)
+        pairs = zip(
+            file.described(self._head.options.strip),
+            conversions := self._conversions(file),
+            strict=True,
+        )
         header = CodeHeader(
             model=self._fingerprint, parts=[Part(series=s, conversion=c) for s, c in pairs]
         )
@@ -144,6 +149,7 @@ class Codec:
         except ValueError as error:
             raise SegtoolError(f"{job.source} is damaged: {error}") from error
         results = [part.conversion.describe(part.series) for part in header.parts]
+        results = [*map(stripped, results)] if self._head.options.strip else results
         planes = (
             plane
             for pair in zip(header.parts, parts, strict=True)
@@ -163,9 +169,9 @@ class Codec:
                 code = self._tiled.runner.encode(self._tiled.input(given, tile, trip))
                 self._store(tensors, first + number, tile, code)
             outside = conversion.beyond(pixels)
-            if picture.missing is not None:
-                outside |= picture.missing
-                pixels = np.where(picture.missing, picture.pixels, pixels)
+            if picture.hidden is not None:
+                outside |= picture.hidden
+                pixels = np.where(picture.hidden, picture.pixels, pixels)
             around.append(pixels[outside])
             tensors["around.where"][plane] = torch.from_numpy(np.packbits(outside))
             if picture.alpha is not None:
@@ -192,21 +198,27 @@ class Codec:
         series, conversion, used = part.series, part.conversion, 0
         for plane in range(series.planes):
             # All that rendering needs of the source: what went around the network.
-            pixels = _blank(part)
+            stored, outside = _blank(part), np.zeros((*series.size, series.channels), bool)
             if "around.where" in tensors:
-                outside = _unpacked(tensors["around.where"][plane], pixels.shape)
+                outside = _unpacked(tensors["around.where"][plane], stored.shape)
                 count = int(outside.sum())
-                pixels[outside] = tensors["around.values"][used : used + count].numpy()
+                stored[outside] = tensors["around.values"][used : used + count].numpy()
                 used += count
-            alpha = tensors["alpha"][plane].numpy() if series.alpha else None
             mask = _unpacked(tensors["mask"][plane], series.size) if "mask" in tensors else None
-            picture = Picture(pixels, alpha, mask, series.nodata)
+            picture, pixels = Picture(stored, None, mask, series.nodata), stored
             if picture.missing is not None:
-                pixels = np.where(picture.missing, _blank(part), pixels)
+                pixels = np.where(picture.missing, _blank(part), stored)
             run = partial(self._decode_tile, tensors, plane * len(conversion.passes))
             given = Plane(picture, pixels, series, conversion, given=False)
             outputs = partial(self._tiled.outputs, given, run=run)
-            yield self._turns.timed(self._head.result, given, outputs)[0]
+            result = self._turns.timed(self._head.result, given, outputs)[0]
+            alpha = tensors["alpha"][plane].numpy() if series.alpha else None
+            if alpha is not None and (result.pixels.shape, result.pixels.dtype) == (
+                stored.shape,
+                stored.dtype,
+            ):
+                np.copyto(result.pixels, stored, where=outside & (alpha <= 0)[..., None])
+            yield replace(result, alpha=alpha)
 
     def _decode_tile(self, tensors: Tensors, first: int, tile: Tile, number: int) -> Tensor:
         row, device, bridges = slice(first + number, first + number + 1), self._network.device, []

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.inference.pipeline import side_by_side
 from segtool.storage.journal import Journal, state_of
-from segtool.storage.outputs import guard, mark_output_folder
+from segtool.storage.outputs import can_be_marked, claimed, guard, mark_output_folder
 
 Result = TypeVar("Result", bound=Any)
 
@@ -40,6 +40,8 @@ class Jobs(NamedTuple):
     folder: Path
     journal: Journal | None
     """None where one file was named."""
+    replaceable: Container[Path] | None
+    """The outputs that may exist when their turn comes. None where any may."""
 
     def run_folder(self, settings: object) -> Path:
         """A place beside the results for a model that learns from the sources. The same sources
@@ -50,27 +52,58 @@ class Jobs(NamedTuple):
         return self.folder / f"{name}-{state_of([job.source for job in self.jobs], settings)[:6]}"
 
     def run(
-        self, work: Callable[[Job], Result], kind: type[Result], warn: Warn, workers: int = 1
+        self,
+        work: Callable[[Job], Result],
+        kind: type[Result],
+        warn: Warn,
+        workers: int = 1,
+        maker: str = "",
     ) -> Iterator[Result]:
-        """In a batch, a file that fails is reported and the rest go on. Results come in order."""
-        if (journal := self.journal) is None:
-            yield work(self.jobs[0])
-            return
-        mark_output_folder(self.folder)
-        adapter, failed = TypeAdapter(kind), False
-        recorded = {job: journal.result(job.source, job.outputs) for job in self.jobs}
-        due = [job for job in self.jobs if recorded[job] is None]
-        for job in due:
-            journal.sweep(job.source, job.outputs)
+        """In a batch, a file that fails is reported and the rest go on. Results come in order.
+
+        Earlier results count only if they had the same `maker`.
+        """
+
+        def checked(job: Job) -> Result:
+            if self.replaceable is not None:  # Another job may have come since the plan was made.
+                guard(job.outputs, [], False, self.replaceable)
+            return work(job)
+
+        if self.journal:
+            mark_output_folder(self.folder)
+        with claimed(self.jobs[0].output):
+            if self.journal:
+                yield from self._run_all(
+                    self.journal, checked, TypeAdapter(kind), warn, workers, maker
+                )
+            else:
+                yield checked(self.jobs[0])
+
+    def _run_all(
+        self,
+        journal: Journal,
+        work: Callable[[Job], Result],
+        adapter: Any,
+        warn: Warn,
+        workers: int,
+        maker: str,
+    ) -> Iterator[Result]:
+        recorded = {
+            job: json.loads(journal.result(job.source, job.outputs) or "{}") for job in self.jobs
+        }
+        done = {job for job, known in recorded.items() if known and known.get("maker", "") == maker}
 
         def begin(job: Job) -> tuple[Path, Callable[[], Result]]:
             journal.note(job.source, job.outputs)
             return job.source, partial(work, job)
 
-        outcomes = side_by_side(map(begin, due), workers)
+        outcomes, failed = (
+            side_by_side((begin(job) for job in self.jobs if job not in done), workers),
+            False,
+        )
         for job in self.jobs:
-            if (known := recorded[job]) is not None:
-                yield adapter.validate_python(json.loads(known))
+            if job in done:
+                yield adapter.validate_python(recorded[job])
                 continue
             try:
                 result = next(outcomes)()
@@ -78,7 +111,8 @@ class Jobs(NamedTuple):
                 failed = True
                 warn(str(error))
             else:
-                journal.note(job.source, job.outputs, json.dumps(asdict(result), default=str))
+                known = json.dumps(asdict(result) | {"maker": maker}, default=str)
+                journal.note(job.source, job.outputs, known)
                 yield result
         if not failed:
             journal.close()
@@ -97,15 +131,23 @@ def plan_jobs(
     `settings` as an unfinished one carries it on."""
     sources, place = find_named(paths, warn), destination(out)
     if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not place.is_dir():
-        plan = Jobs([Job(paths[0], out, extras)], out.parent, None)
+        jobs, folder, journal = [Job(paths[0], out, extras)], out.parent, None
     elif place.is_file() or (out.suffix.lower() in SUFFIXES and not place.is_dir()):
         raise SegtoolError(f"--out must be a folder for these inputs, and {out} names a file")
     else:
-        plan = Jobs(_mirror(sources, out, suffix, extras), out, Journal(out, settings))
-    journal = plan.journal
-    own = {path for job in plan.jobs if journal for path in journal.own(job.source, job.outputs)}
-    guard((path for job in plan.jobs for path in job.outputs), sources.values(), force, own)
-    return plan
+        jobs, folder, journal = _mirror(sources, out, suffix, extras), out, Journal(out, settings)
+    own = {path for job in jobs if journal for path in journal.own(job.source, job.outputs)}
+    guard((path for job in jobs for path in job.outputs), sources.values(), force, own)
+    for path in filter(Path.is_dir, paths) if journal else ():
+        inside = place.is_relative_to(path.resolve()) and not any(
+            part.startswith(".") for part in place.relative_to(path.resolve()).parts
+        )
+        if place == path.resolve() or (inside and not can_be_marked(place)):
+            raise SegtoolError(
+                f"results in {out} would count among the pictures of {path} next time: give them a "
+                f"new folder, such as --out {path / 'results'}"
+            )
+    return Jobs(jobs, folder, journal, None if force else own)
 
 
 def _mirror(

@@ -44,7 +44,7 @@ def to_onnx(model: Network) -> bytes:
     if by > 1:
         out = cropped(graph, enlarged(graph, out, by, "linear"), graph.add("Shape", "image"))
     graph.add("Add", out, grey)
-    sections = "input", "masks" if model.config.masks.classes else "output"
+    sections = "input", "output", "masks"
     described = {name: getattr(model.config, name).model_dump_json() for name in sections}
     return graph.serialised({"image": arch.channels, "output": arch.output_channels}, described)
 

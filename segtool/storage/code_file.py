@@ -17,9 +17,9 @@ from segtool.images.formats import exif
 from segtool.images.series import Facts, Series
 from segtool.images.values.conversion import Conversion
 from segtool.storage.container import Format, parse_header, read_container, write_container
-from segtool.storage.migrations import code_from_1
+from segtool.storage.migrations import code_from_1, code_from_2
 
-CODE, LATENT = Format("code", (code_from_1,)), Format("latent")
+CODE, LATENT = Format("code", (code_from_1, code_from_2)), Format("latent")
 
 Tensors = dict[str, Tensor]
 Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from segtool.errors import SegtoolError, first_line
@@ -21,6 +21,7 @@ from segtool.storage.migrations import Migration
 
 Header = TypeVar("Header", bound=BaseModel)
 
+_LONGEST_HEADER = 100_000_000  # The limit of safetensors itself.
 _DAMAGE = (
     SafetensorError,
     ValueError,
@@ -62,10 +63,9 @@ def read_container(path: Path, format: Format) -> Stored:
     if not path.is_file():
         raise SegtoolError(f"{path}: no such {format.kind} file")
     try:
-        with safe_open(path, "pt") as file:
-            label = _label(file)
-            _check_format(path, label["kind"], label["format_version"], format)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        label = _label(path)
+        _check_format(path, label["kind"], label["format_version"], format)
+        tensors = load(path.read_bytes())  # `safe_open` takes only UTF-8 names, and maps the file.
         recorded = label.pop("sha256")
         if recorded != digest(label, tensors):
             raise SegtoolError(f"{path} is damaged: its checksum does not match")
@@ -93,8 +93,7 @@ def parse_header(path: Path, kind: type[Header], header: dict[str, Any]) -> Head
 def kind_of(path: Path) -> str | None:
     """None for a file that is not one of these."""
     try:
-        with safe_open(path, "pt") as file:
-            return str(_label(file)["kind"])
+        return str(_label(path)["kind"])
     except (*_DAMAGE, OSError):
         return None
 
@@ -107,8 +106,11 @@ def digest(label: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return sha.hexdigest()
 
 
-def _label(file: Any) -> dict[str, Any]:
-    return json.loads(file.metadata()["segtool"])
+def _label(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
+    return dict(json.loads(header["__metadata__"]["segtool"]))
 
 
 def _check_format(path: Path, kind: str, version: int, wanted: Format) -> None:

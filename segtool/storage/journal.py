@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from segtool.files import ASIDE_PATTERN, destination
+from segtool.files import destination, write_file
 
 _NAME = ".segtool-unfinished"
 
@@ -31,17 +31,19 @@ class Journal:
         self._folder, self._settings = destination(folder), settings
         self._entries: dict[str, Entry] = {}
         path = self._folder / _NAME
-        for line in path.read_bytes().splitlines() if path.is_file() else ():
+        lines = path.read_bytes().splitlines() if path.is_file() else []
+        self._lines = set(lines)
+        for line in lines:
             with suppress(ValueError):  # The break may have come in the middle of a line.
                 entry = Entry.model_validate_json(line)
                 self._entries[entry.job] = entry
 
-    def result(self, source: Path, outputs: list[Path]) -> str | None:
+    def result(self, source: Path | None, outputs: list[Path]) -> str | None:
         """What was recorded, if the work was finished and nothing has touched it since."""
         entry = self._entries.get(self._job(source, outputs))
         return entry.result if entry and entry.outputs == _stamps(outputs) else None
 
-    def own(self, source: Path, outputs: list[Path]) -> list[Path]:
+    def own(self, source: Path | None, outputs: list[Path]) -> list[Path]:
         """The outputs that this job made, and may make again without being forced."""
         entry = self._entries.get(self._job(source, outputs))
         if entry is None:
@@ -49,23 +51,27 @@ class Journal:
         states = zip(outputs, entry.outputs, _stamps(outputs), strict=False)
         return [path for path, then, now in states if (then == now) == (entry.result is not None)]
 
-    def sweep(self, source: Path, outputs: list[Path]) -> None:
-        """Removes the half-written files that a break left. No work may be going on."""
-        if self._job(source, outputs) in self._entries:
-            for leftover in destination(outputs[0]).parent.glob(ASIDE_PATTERN):
-                leftover.unlink()
-
-    def note(self, source: Path, outputs: list[Path], result: str | None = None) -> None:
+    def note(self, source: Path | None, outputs: list[Path], result: str | None = None) -> None:
         """Once before the work, and once with its result."""
         entry = Entry(job=self._job(source, outputs), outputs=_stamps(outputs), result=result)
         with (self._folder / _NAME).open("a", encoding="utf-8") as file:
-            file.write(f"\n{entry.model_dump_json()}")
+            file.write(f"\n{(line := entry.model_dump_json())}")
+        self._lines.add(line.encode())
 
     def close(self) -> None:
-        (self._folder / _NAME).unlink(missing_ok=True)
+        """Another job's lines stay, if it has added any since this one began."""
+        path = self._folder / _NAME
+        lines = path.read_bytes().splitlines() if path.is_file() else []
+        if others := [line for line in lines if line and line not in self._lines]:
+            write_file(path, b"\n".join(others))
+        else:
+            path.unlink(missing_ok=True)
 
-    def _job(self, source: Path, outputs: list[Path]) -> str:
-        return state_of([source], [self._settings, [str(destination(path)) for path in outputs]])
+    def _job(self, source: Path | None, outputs: list[Path]) -> str:
+        return state_of(
+            [source] if source else [],
+            [self._settings, [str(destination(path)) for path in outputs]],
+        )
 
 
 def state_of(sources: list[Path], settings: object) -> str:

@@ -57,7 +57,7 @@ def checkpoint_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
 
 def checkpoint_from_3(header: Header, tensors: dict[str, Tensor]) -> Header:
     """Version 3 added other noise to its held-out pictures, so its best score is taken again."""
-    return header | {"pictures": ""}
+    return header | {"pictures": "", "stage": len(header["history"])}
 
 
 def code_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
@@ -78,3 +78,9 @@ def code_from_1(header: Header, tensors: dict[str, Tensor]) -> Header:
     passes = [[[i * step, (i + 1) * step, [0, header["white"]]]] * 2 for i in range(trips)]
     conversion = shared | {"passes": passes, "headroom": 0}
     return {"model": header["model"], "parts": [{"series": series, "conversion": conversion}]}
+
+
+def code_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 2 lacks some facts about TIFFs, whose defaults suit it, and the values under
+    transparent pixels."""
+    return header

@@ -1,13 +1,16 @@
 """The one guard that every command's outputs pass before anything is written."""
 
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from unicodedata import normalize
 
+from filelock import FileLock, Timeout
+
 from segtool.data.find import OUTPUT_MARK
 from segtool.errors import SegtoolError
-from segtool.files import destination, identity, write_file
+from segtool.files import destination, identity, short_name, write_file
 from segtool.storage.container import kind_of
 from segtool.storage.model_file import MODEL
 from segtool.storage.run_folder import CHECKPOINT, belongs_to_a_run
@@ -48,8 +51,29 @@ def guard(
         raise SegtoolError(f"{taken[0]} exists: add --force to replace it")
 
 
+@contextmanager
+def claimed(output: Path) -> Iterator[None]:
+    """Refuses a second job whose first output is the same."""
+    (folder := destination(output).parent).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path := folder / f".segtool-{short_name(output)}.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise SegtoolError(f"another process is writing {output}: choose another --out") from error
+    try:
+        yield
+    finally:
+        lock.release()
+        path.unlink(missing_ok=True)
+
+
+def can_be_marked(folder: Path) -> bool:
+    """Or is."""
+    return not folder.is_dir() or not any(folder.iterdir()) or (folder / OUTPUT_MARK).exists()
+
+
 def mark_output_folder(folder: Path) -> None:
     """A folder that holds nothing but segtool's results is marked, so that searches pass it by."""
     folder = destination(folder)
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if can_be_marked(folder) and not (folder / OUTPUT_MARK).exists():
         write_file(folder / OUTPUT_MARK, b"")

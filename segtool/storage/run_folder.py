@@ -2,13 +2,15 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
+from urllib.parse import unquote_to_bytes
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 from torch import Tensor
 
 from segtool.config.tables import Config
@@ -29,6 +31,18 @@ _MOST_CACHED = 10_000_000
 
 Count = Annotated[int, Field(ge=0, lt=1 << 53)]
 Seconds = Annotated[float, Field(ge=0, lt=1e12)]
+AnyPath = Annotated[
+    Path,
+    # JSON cannot hold a name that is not UTF-8, but can hold its URI.
+    PlainSerializer(
+        lambda path: str(path) if str(path).isprintable() else path.as_uri(), when_used="json"
+    ),
+    AfterValidator(lambda path: _from_uri(path) if path.parts[:1] == ("file:",) else path),
+]
+
+
+def _from_uri(uri: Path) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(uri.as_posix().removeprefix("file:"))))
 
 
 class Header(BaseModel):
@@ -53,11 +67,13 @@ class Run(Header):
     seed: Count
     steps: Annotated[Count, Field(ge=1)] | None
     minutes: Annotated[float, Field(gt=0)] | None
-    targets: Path | None
+    targets: AnyPath | None
     fine_tuning: bool = False
     pictures: str = ""
     step: Count = 0
     seconds: Seconds = 0.0
+    stage: Count = 0
+    """How often its sampler has been given the latest model to study with."""
     cache: CacheState = CacheState()
     history: list[Record] = []
     best: Record | None = None

@@ -31,7 +31,7 @@ def suited(config: Config, guide: Guide) -> Config:
         return config
     if guide:
         return config.changed("train", task=_first_with(guide))
-    raise UsageError(f'train.task is "{config.train.task}", which needs --{needed} FOLDER')
+    raise UsageError(f'train.task is "{config.train.task}", which needs --{needed}')
 
 
 def _first_with(guide: Guide) -> str:

@@ -29,6 +29,7 @@ class Options(NamedTuple):
     strength: float = 1.0
     format: str | None = None
     quality: int | None = None
+    strip: bool = False
     extras: tuple[str, ...] = ()
     """The options that each add a file, such as "compare"."""
 

@@ -1,8 +1,9 @@
 """The parts of a task that training uses. `head.py` has the one that inference uses."""
 
+# ruff: noqa: B027  (Some methods do nothing unless a task overrides them.)
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,10 @@ class Fitting(ABC):
     def fit(cls, draft: Draft, dataset: Dataset) -> None:
         """Fills in what only the pictures can tell: the network's input and output above all."""
 
+    @classmethod
+    def inherit(cls, draft: Draft, earlier: Config) -> None:
+        """Takes what else it can from the config of the model that is fine-tuned."""
+
     @abstractmethod
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
         """How the planes of a series enter the network, and what its output becomes."""
@@ -69,11 +74,15 @@ class Fitting(ABC):
     @abstractmethod
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
 
-    def narrow(self, dataset: Dataset) -> None:  # noqa: B027
+    def refitted(self, dataset: Dataset) -> Config:
+        """For a run that goes on with files that have changed. Its network stays as it is."""
+        return self.config
+
+    def narrow(self, dataset: Dataset) -> None:
         """Drops the sources that have nothing to teach."""
 
-    def spares(self, example: Any) -> bool:
-        """Whether training can do without it, so that it may be held out."""
+    def spares(self, examples: Iterator[Any]) -> bool:
+        """Whether training can do without those planes of a file, so that they may be held out."""
         return True
 
     def remarks(self) -> list[str]:
@@ -99,11 +108,11 @@ class Sampler(ABC):
     def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
         self.config, self.cache, self.device = config, cache, device
 
-    def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:  # noqa: B027
+    def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:
         """Prepares a stage's crops from about that many pixels, with the model as the stage began.
         That takes and gives tensors on the CPU."""
 
-    def renew(self, seed: list[int]) -> None:  # noqa: B027
+    def renew(self, seed: list[int]) -> None:
         """Comes before each step."""
 
     @abstractmethod

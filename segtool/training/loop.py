@@ -124,11 +124,14 @@ class Trainer:
             stop = bool(stopped)
             if before < steady_from <= run.progress:
                 self._settle()
-                self.model.eval()
+                for name, statistics in self.model.eval().named_buffers():
+                    if "running" in name:  # From now on, all processes must have the same.
+                        group.mean(statistics)
             scoring = self._enters(schedule.RECORDS, before) and self._record()
             if self.teacher and self._enters(self.sampler.stages, before):
                 self._settle()
                 self.teacher.load_state_dict(self.model.state_dict())
+                run.stage += 1
                 if run.progress < 1 and not stop:
                     self.study()
             if scoring or stop or run.seconds - saved >= CHECKPOINT_SECONDS:
@@ -151,7 +154,7 @@ class Trainer:
             return
         teacher, device = Runner(self.teacher, self._precision), self.model.device
         run, stages = self.run, self.sampler.stages
-        stage, pixels = int(run.progress * stages), schedule.pixels_to_study(run, stages)
+        stage, pixels = run.stage, schedule.pixels_to_study(run, stages)
         rng = np.random.default_rng([run.seed, stage, 1 << 32])
         self.sampler.study(lambda x: teacher(x.to(device)).cpu(), stage, pixels, rng)
 

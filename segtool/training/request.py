@@ -80,11 +80,11 @@ class Request:
         base = read_tables(name) if name in preset_names() else {}
         if self.start:
             own = self.start.config.inherited()
-            base = base | {"model": own["model"]} if self.config else own
-        config = parse_config(merged(base, chosen), name)
-        for key in sorted(chosen.get("model", {}).keys() - {"channels"}) if self.start else ():
-            if getattr(config.model, key) != own["model"][key]:
+            base = base | {"model": own["model"]} if self.config in preset_names() else own
+        for key, value in own["model"].items() if self.start else ():
+            if key != "channels" and chosen.get("model", {}).get(key, value) != value:
                 raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
+        config = parse_config(merged(base, chosen), name)
         return Draft(suited(config, self._guide), chosen, self.start is not None)
 
     def new_run(self, draft: Draft, device: torch.device) -> Run:
@@ -111,10 +111,22 @@ class Request:
         }
         stored = merged(run.config.model_dump(), {"train": free})
         run.config, source = parse_config(stored, "--set"), self.config or "--set"
-        asked = parse_config(merged(stored, self._chosen(run.fine_tuning)), source)
-        guide = self._guide or (task_of(run.config).guide if run.targets else None)
-        another = self.config in preset_names() and run.preset not in (None, self.config)
-        if another or suited(asked, guide) != run.config:
+        preset = self.config in preset_names() and self.config != run.preset
+        named = read_tables(str(self.config)) if preset else {}
+        for key in "crop", "batch":  # A device may have changed these.
+            named.get("train", {}).pop(key, None)
+        if other_network := run.fine_tuning or run.preset is None:
+            named.pop("model", None)
+        try:
+            asked = parse_config(merged(merged(stored, named), self._chosen(other_network)), source)
+        except SegtoolError:
+            if not preset:
+                raise
+            asked = None
+        guide = self._guide or (
+            task_of(run.config).guide if run.targets and not self.arrays else None
+        )
+        if asked is None or suited(asked, guide) != run.config:
             raise SegtoolError(
                 f"{self.out} was started with another config, and only train.batch, train.crop "
                 "and train.learning_rate can be --set on resuming: leave out the rest"
@@ -136,10 +148,10 @@ class Request:
     def _stored_guides(self) -> Path | None:
         return self._guides.resolve() if self._guides and not self.arrays else None
 
-    def _chosen(self, fine_tuning: bool = False) -> Tables:
+    def _chosen(self, other_network: bool = False) -> Tables:
         """What the user wrote: a config file, and over it the options."""
         file = read_tables(self.config) if self.config and self.config not in preset_names() else {}
-        if fine_tuning or self.init is not None:
+        if other_network:
             file.pop("model", None)
         masks = {"ignore": self.ignore, "names": list(self.names) or None}
         given = {key: value for key, value in masks.items() if value is not None}

@@ -36,7 +36,7 @@ def is_settled(run: Run) -> bool:
 def pixels_to_study(run: Run, stages: int) -> int:
     """For the stage that the run is in."""
     steps = run.steps or (run.step / run.progress if run.step else math.inf)
-    share = _STUDIED_SHARE / stages if run.progress * stages >= 1 else 1
+    share = _STUDIED_SHARE / stages if run.stage else 1
     return math.ceil(min(share * _pixels(run, 1) * steps, _MOST_STUDIED))
 
 

@@ -36,7 +36,7 @@ class Steps:
         self._learner, self._sampler, self._seed, self._alert = learner, sampler, seed, alert
         self._device, group = learner.model.device, learner.group
         crops = seed, sampler.config.train.batch, self._device
-        self._chances, self._alike = Chances(*crops, group.rank, group.size), Chances(*crops)
+        self._chances = Chances(*crops, group.rank, group.size)
         self._callers_state = self._chances.generators[0].get_state()
         self._graphs: Graphs | None = graphs_on(self._device)
         self._inputs: dict[Any, _Inputs] = {}
@@ -52,9 +52,9 @@ class Steps:
         self._chances.generators[0].set_state(self._callers_state)
 
     def spare_batch(self, number: int) -> Any:
-        """One that no step gets, and that every process chooses alike."""
-        chosen = self._sampler.choose(number, self._alike.start(0, number + 1))
-        return self._sampler.cut(self._sent(chosen), self._alike)
+        """One that no step gets."""
+        chosen = self._sampler.choose(number, self._chances.start(0, number + 1))
+        return self._sampler.cut(self._sent(chosen), self._chances)
 
     def take(self, number: int, rate: float, timer: StepTimer, like: int | None = None) -> None:
         """Steps are numbered from 1. Its crops may be sized `like` those of another step."""

@@ -13,10 +13,12 @@ from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
 
 from segtool.config.draft import Draft
+from segtool.config.tables import Config
 from segtool.data.cache import Cache
 from segtool.data.dataset import Dataset, Source
 from segtool.data.find import Warn
 from segtool.devices import require_memory
+from segtool.errors import remark
 from segtool.model import costs
 from segtool.model.network import Network
 from segtool.precision import exact_float32, inner_type
@@ -43,6 +45,8 @@ class Outcome:
     images_per_second: float
     validation: float | None
     training_images: int
+    unread_images: int
+    """Of a large folder, those that the run did not get to."""
     held_out: list[Path]
     timings: StepTimes | None
 
@@ -70,8 +74,8 @@ def train(
             report = warn = tell = alert = ignore
         trainer, dataset, held_out = prepare(request, device, group, warn, stack)
         run = trainer.run
-        for remark in task_of(run.config).fitting(run.config).remarks():
-            tell(remark)
+        for finding in task_of(run.config).fitting(run.config).remarks():
+            tell(finding)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
             trainer.fit(report, interrupted.is_set, timer, alert)
@@ -90,7 +94,9 @@ def train(
             seconds=run.seconds,
             images_per_second=run.step * run.config.train.batch * group.size / run.seconds,
             validation=run.best.validation if run.best else None,
-            training_images=len(dataset.sources),
+            training_images=trainer.sampler.cache.read,
+            unread_images=(len(dataset.sources) - trainer.sampler.cache.read)
+            * trainer.sampler.cache.streaming,
             held_out=[source.path for source in held_out],
             timings=timer.summary(),
         )
@@ -111,9 +117,13 @@ def prepare(
         draft = Draft(stored.config, {}) if stored else request.draft()
         task = task_of(draft.config)
         dataset = request.dataset(stored, task.guide, warn)
+        if request.start and not stored:
+            task.fitting.inherit(draft, request.start.config)
         task.fitting(draft.config).narrow(dataset)
         if not stored:
             task.fitting.fit(draft, dataset)
+        elif stored.pictures != dataset.fingerprint:
+            _meet_changed_files(stored, task.fitting(stored.config).refitted(dataset))
         run = stored or request.new_run(draft, device)
         config, crop, fitting = run.config, run.config.train.crop, task.fitting(run.config)
         needed = costs.memory(config.model, config.train.batch, crop, crop, training=True)
@@ -137,6 +147,16 @@ def prepare(
         run.pictures = dataset.fingerprint
         trainer.checkpoint()
     return trainer, dataset, [*held]
+
+
+def _meet_changed_files(run: Run, config: Config) -> None:
+    changed, run.config = run.pictures or config != run.config, config
+    if changed and run.progress >= 1:
+        remark("the files have changed since the run ended, so it trains for as long again")
+        if run.steps:
+            run.steps = 2 * run.step
+        else:
+            run.minutes = 2 * run.seconds / 60
 
 
 @contextmanager

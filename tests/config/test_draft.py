@@ -11,11 +11,11 @@ from segtool.errors import SegtoolError
 @pytest.mark.parametrize(
     ("setting", "masks", "message"),
     [
-        ("model.shrink=2", False, "model.shrink is set to 2, but .* need 1"),
+        ("model.shrink=2", False, "model.shrink must be 1 and not 2: leave it out"),
         ("model.outputs=2", False, "as many outputs as channels"),
-        ("model.outputs=5", True, "model.outputs is set to 5, but .* need 2"),
-        ("model.channels=4", True, "model.channels is set to 4, but .* need 3"),
-        ("model.residual=true", True, "as many outputs as channels"),
+        ("model.outputs=5", True, "model.outputs must be 2"),
+        ("model.channels=4", True, "model.channels must be 3"),
+        ("model.residual=true", True, "model.residual must be false"),
     ],
 )
 def test_a_choice_that_cannot_be_honoured_is_an_error(run, photos, setting, masks, message):

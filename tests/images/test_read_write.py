@@ -208,11 +208,12 @@ def test_a_cut_off_file_is_named(tmp_path, suffix):
 
 
 def test_heic_is_read_with_its_extra_and_names_it_without(tmp_path, monkeypatch):
+    pytest.importorskip("pillow_heif").register_heif_opener()
     pytest.importorskip("pillow_heif")
     views = {"save_all": True, "append_images": [Image.fromarray(photo())], "primary_index": 1}
     path = save(tmp_path / "a.HEIC", photo(place=3), quality=95, **views)
     assert np.abs(read(path).pixels - photo().astype(float)).mean() < 4
-    monkeypatch.setattr(photo_formats, "_FORMATS", ["PNG"])
+    monkeypatch.setattr(photo_formats, "find_spec", lambda name: None)
     with pytest.raises(SegtoolError, match=r"segtool\[heic\]"):
         read(path)
 

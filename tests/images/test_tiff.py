@@ -139,7 +139,12 @@ def test_georeferencing_no_data_and_the_mask_survive_and_overviews_are_no_frames
 def test_only_a_sample_that_says_so_is_alpha(tmp_path, extras, channels):
     data = values((5, 6, 3 + len(extras)))
     source = save_tiff(
-        tmp_path / "a.tif", data, photometric="rgb", extrasamples=extras, planarconfig="contig"
+        tmp_path / "a.tif",
+        data,
+        photometric="rgb",
+        extrasamples=extras,
+        planarconfig="contig",
+        metadata=None,
     )
     picture = read(round_trip(source))
     assert picture.channels == channels
@@ -147,10 +152,11 @@ def test_only_a_sample_that_says_so_is_alpha(tmp_path, extras, channels):
     np.testing.assert_array_equal(picture.alpha, alpha)
 
 
-def test_premultiplied_colours_are_straightened(tmp_path):
+def test_premultiplied_colours_are_straightened_only_for_another_format(tmp_path):
     data = np.full((2, 2, 4), [10, 20, 30, 51], np.uint8)
     source = save_tiff(tmp_path / "a.tif", data, photometric="rgb", extrasamples=["assocalpha"])
-    assert read(source).pixels[0, 0].tolist() == [50, 100, 150]
+    round_trip(source)
+    assert read(copy(source, tmp_path / "a.png")).pixels[0, 0].tolist() == [50, 100, 150]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])

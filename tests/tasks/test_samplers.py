@@ -76,11 +76,12 @@ def test_a_gpu_cuts_the_crops_that_a_cpu_does(feed, noisy, config):
 
 
 @pytest.mark.parametrize("config", TASKS)
-def test_two_processes_cut_the_halves_of_one_joint_batch(feed, photos, config):
-    batch = feed(photos, config=config)
-    for ours, *halves in zip(batch(3), *(batch(3, 32, rank, 2) for rank in (0, 1)), strict=True):
-        if torch.is_tensor(ours):
-            torch.testing.assert_close(ours, torch.cat(halves))
+def test_two_processes_cut_the_halves_of_one_joint_batch(feed, noisy, config):
+    batch = feed(noisy, config=config)
+    for step in range(8):
+        joint, *halves = batch(step, 2), *(batch(step, 1, rank, 2) for rank in (0, 1))
+        for part in 0, 1:
+            torch.testing.assert_close(joint[part], torch.cat([half[part] for half in halves]))
     assert not torch.equal(batch(3).input, batch(7).input)
 
 
@@ -162,10 +163,12 @@ def test_crops_lie_anywhere_in_a_picture(feed, tmp_path):
     assert len(corners) > 95 and max(corners) == (9, 9)
 
 
-def test_crops_of_small_pictures_end_where_they_do(feed, tmp_path):
+@pytest.mark.parametrize("holds", [False, True])
+def test_crops_of_small_pictures_end_where_they_do(feed, tmp_path, holds):
     save(tmp_path / "x" / "a.png", photo(9, 12))
-    batch = feed(tmp_path / "x", targets=tmp_path / "x")(0)
+    batch = feed(tmp_path / "x", targets=tmp_path / "x", holds=holds)(0)
     assert batch.input.shape[2:] == (9, 12) and batch.weight.all()
+    assert feed(tmp_path / "x", holds=holds)(0).input.shape[2:] == (12, 12), "with its charts"
 
 
 @pytest.mark.parametrize("shrink", [1, 2])
@@ -173,7 +176,7 @@ def test_a_segmenters_labels_follow_its_pixels_through_every_zoom_and_turn(
     feed, tmp_path, monkeypatch, shrink
 ):
     """Red and green are a pixel's place, and its class is its square on a chequerboard."""
-    for name in "_LIGHT", "_TINT":
+    for name in "_LIGHT", "_TINT", "_REEXPOSED":
         monkeypatch.setattr(labelled, name, 0)
     places = np.mgrid[:60, :80]
     save(tmp_path / "x" / "a.png", np.dstack([*3 * places, places[0]]).astype(np.uint8))

@@ -212,7 +212,10 @@ def test_fine_tuning_to_other_classes_and_from_other_tasks(segtool, trained, mod
         command = "train", pictures, "--masks", masks, "--ignore", 200, "--init", start
         assert segtool(*command, "--steps", 2, "--out", number).code == 0
         model = library.load(str(number))
-        assert [each.name for each in model.config.masks.classes] == ["0", "7"]
+        assert [each.name for each in model.config.masks.classes] == [
+            ["ground", "[b]lump"],
+            ["0", "7"],
+        ][number]
         first = [next(m.parameters()).data for m in (model, library.load(start))]
         torch.testing.assert_close(*first, atol=0.02, rtol=0)
 

@@ -74,8 +74,9 @@ def test_an_absurd_batch_is_refused_and_leaves_no_run(run, photos):
 def test_one_stack_is_split_by_plane_and_mixed_files_share_a_run(run, tmp_path):
     planes = np.stack([photo(place=i)[..., 0] for i in range(9)]).astype(np.int16)
     stack = save_tiff(tmp_path / "in" / "stack.tif", planes, metadata={"axes": "TYX"})
-    outcome = run(stack, out="one")
-    assert (outcome.training_images, outcome.held_out) == (8, [stack])
+    with pytest.warns(UserWarning, match="the last of"):
+        outcome = run(stack, out="one")
+    assert (outcome.training_images, outcome.held_out) == (7, [stack])
     save(tmp_path / "in" / "photo.jpg")
     save_tiff(tmp_path / "in" / "bands.tif", planes / np.float32(9), metadata={"axes": "CYX"})
     config = load(run(stack.parent).run).config

@@ -69,6 +69,6 @@ def _show(results: list["OpResult"]) -> None:
     show(rows)
     if last.compiled_ms:
         line(f"torch.compile takes {last.compiled_ms:.3f} ms for {last.op}.")
-    ours_kept = quantity(first.switch_bytes, "B")
-    torch_kept = quantity(first.torch_index_bytes, "B")
+    ours_kept = quantity(last.switch_bytes, "B")
+    torch_kept = quantity(last.torch_index_bytes, "B")
     line(f"2x2 switches take {ours_kept}, and torch's indices {torch_kept}.", "dim")

@@ -46,8 +46,8 @@ class ArrayReader:
             )
         ]
 
-    def exif(self) -> None:
-        return None
+    def described(self) -> list[Series]:
+        return self.series
 
     def read(self, series: int, plane: int) -> Picture:
         return Picture(self._planes[np.unravel_index(plane, self._planes.shape[:-3])])

@@ -25,10 +25,13 @@ def colours(colormap: bytes) -> np.ndarray:
 
 
 def is_tint(colormap: bytes) -> bool:
-    """Whether the colours follow a smooth path, as a microscope's green or ImageJ's fire do."""
+    """Whether the colours follow a path, smoothly as a microscope's green does, or in steps."""
     steps = np.diff(colours(colormap).astype(int), axis=0)
     reversals = sum(np.count_nonzero(np.diff(np.sign(one[one != 0]))) for one in steps.T)
-    return len(steps) > 255 or bool(reversals <= 24 and steps.any(1).sum() >= 64)
+    moves = np.asarray(steps.any(1))
+    wide = np.count_nonzero(moves[:-1] & ~moves[1:])  # A picture's own palette repeats no colour.
+    stepped = wide >= max(3, 0.75 * moves.sum())
+    return len(steps) > 255 or bool(stepped or (reversals <= 24 and moves.sum() >= 64))
 
 
 def nearest(pixels: np.ndarray, colormap: bytes, never: int | None) -> np.ndarray:

@@ -1,20 +1,20 @@
 """JPEG, WebP, AVIF, BMP, GIF and HEIC, through Pillow. All are 8-bit, and hold one picture."""
 
 import io
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from segtool.errors import SegtoolError
 from segtool.images.formats import exif
 from segtool.images.picture import Picture, is_sideways, upright
-from segtool.images.series import MOST_PIXELS, Series, check_size
-
-Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo.
+from segtool.images.series import Series, check_size
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
@@ -27,36 +27,55 @@ WRITERS: dict[str, dict[str, Any]] = {
     ".gif": {"format": "GIF"},
 }
 LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
-_FORMATS = ["JPEG", "WEBP", "AVIF", "BMP", "GIF"]
 # libjpeg reads a few bytes ahead, which a file that lacks only its end marker does not have.
 _READ_AHEAD = bytes(8)
 
-if find_spec("pillow_heif"):
-    import pillow_heif
 
-    pillow_heif.register_heif_opener()
-    _FORMATS.append("HEIF")
+@cache
+def _openers() -> list[tuple[Any, Any]]:
+    """Each format's class, and its test of a file's first bytes."""
+    Image.init()
+    known = [
+        Image.OPEN[name] for name in ("JPEG", "WEBP", "AVIF", "BMP", "GIF") if name in Image.OPEN
+    ]
+    if not find_spec("pillow_heif"):
+        return known
+    from pillow_heif import HeifImageFile, is_supported
+
+    return [*known, (HeifImageFile, is_supported)]
+
+
+def _opened(file: IO[bytes]) -> Any:
+    """`Image.open` would hold it to the program's limit on pixels, which is not ours to raise."""
+    start = file.read(16)
+    for kind, accepts in _openers():
+        if accepts(start) is True:
+            file.seek(0)
+            return kind(file)
+    raise UnidentifiedImageError
 
 
 class PhotoReader:
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _FORMATS:
+        if path.suffix.lower() in HEIC_SUFFIXES and not find_spec("pillow_heif"):
             raise SegtoolError("HEIC needs the heic extra, segtool[heic]: pip install pillow-heif")
         self._path = path
-        with Image.open(path, formats=_FORMATS) as image:
+        with path.open("rb") as file, _opened(file) as image:
             check_size(image.height, image.width)
             refuse_animation(_count_frames(image))
             self._tags = image.getexif()
             self._padding = _READ_AHEAD if image.format in ("JPEG", "MPO") else b""
             grey = image.mode in ("1", "L", "LA") or has_grey_palette(image)
-            self.series = [describe(image, "uint8", grey, image.has_transparency_data)]
+            alpha = image.has_transparency_data
+            self.series = [describe(image, "uint8", grey, alpha, png_colour=_coded_colour(image))]
 
-    def exif(self) -> bytes | None:
-        return exif.carried(self._tags, *self.series[0].size)
+    def described(self) -> list[Series]:
+        (series,) = self.series
+        return [series.model_copy(update={"exif": exif.carried(self._tags, *series.size)})]
 
     def read(self, series: int, plane: int) -> Picture:
         described, data = self.series[0], self._path.read_bytes() + self._padding
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+        with _opened(io.BytesIO(data)) as opened:
             image = (
                 as_rgb(opened, opened.info.get("icc_profile")) if opened.mode == "CMYK" else opened
             )
@@ -65,7 +84,7 @@ class PhotoReader:
         return assemble(samples, described, self._tags.get(Base.Orientation))
 
     def entries(self, series: int, plane: int) -> np.ndarray | None:
-        with Image.open(self._path, formats=_FORMATS) as image:
+        with self._path.open("rb") as file, _opened(file) as image:
             return palette_entries(image, self._tags)
 
 
@@ -84,6 +103,8 @@ def describe(image: Image.Image, dtype: Any, grey: bool, alpha: bool, **more: An
     if is_sideways(tags.get(Base.Orientation)):
         width, height, resolution = height, width, resolution and resolution.turned()
     profile = image.info.get("icc_profile") or None
+    if not (profile or grey) and exif.is_adobe_rgb(tags):
+        profile = _undated(imagecodecs.cms_profile("adobergb"))
     return Series(
         height=height,
         width=width,
@@ -121,8 +142,18 @@ def as_rgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 
 def srgb_profile() -> bytes:
-    data = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    return data[:24] + bytes.fromhex("07d000010001000000000000") + data[36:]  # Not today's date.
+    return _undated(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+
+
+def _undated(profile: bytes) -> bytes:
+    return profile[:24] + bytes.fromhex("07d000010001000000000000") + profile[36:]
+
+
+def _coded_colour(image: Image.Image) -> dict[str, bytes]:
+    """HEIF may name its colour space by numbers, which PNG can hold too. 2 is "unspecified"."""
+    named = image.info.get("nclx_profile", {})
+    codes = [named.get(key, 2) for key in ("color_primaries", "transfer_characteristics")]
+    return {} if 2 in codes or image.info.get("icc_profile") else {"cICP": bytes([*codes, 0, 1])}
 
 
 def refuse_animation(frames: int) -> None:

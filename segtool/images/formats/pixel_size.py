@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import tifffile
 
+from segtool.errors import remark
+from segtool.images.formats.exif import is_photograph
 from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
 
@@ -25,7 +27,7 @@ class PixelSize(NamedTuple):
 
 def pixel_size(file: ImageFile) -> PixelSize | None:
     """If all of its planes have the same."""
-    sizes = {_of_series(file.path, series) for series in file.series}
+    sizes = {_of_series(file.path, series) for series in file.described()}
     return sizes.pop() if len(sizes) == 1 else None
 
 
@@ -85,7 +87,8 @@ def _of_imagej(series: Series) -> PixelSize | None:
 
 def _of_scan(series: Series) -> PixelSize | None:
     dpi = series.resolution and series.resolution.dpi
-    if not dpi or min(dpi) <= _MOST_NOMINAL_DPI + 1:
+    if not dpi or min(dpi) <= _MOST_NOMINAL_DPI + 1 or is_photograph(series.exif):
         return None
     per_inch, unit = (25400, "um") if min(dpi) > 2500 else (25.4, "mm")
+    remark(f"areas come from the files' resolution of {dpi[0]:.0f} dpi, as in a scan")
     return PixelSize(per_inch**2 / math.prod(dpi), unit)

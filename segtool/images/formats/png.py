@@ -45,14 +45,15 @@ class PngReader:
         refuse_animation(int.from_bytes(chunks.pop(b"acTL", b"")[:4]))
         colour = {name.decode(): chunks.pop(name) for name in _COLOUR if name in chunks}
         header = io.BytesIO(SIGNATURE + _packed(chunks | {b"IDAT": b""}))
-        with Image.open(header, formats=["PNG"]) as image:
+        with PngImagePlugin.PngImageFile(header) as image:
             self._tags, self._paletted = Image.Image.getexif(image), image.mode == "P"
             dtype, grey = f"uint{max(bits, 8)}", not kind & 2 or has_grey_palette(image)
             alpha = bool(kind & 4) or b"tRNS" in chunks
             self.series = [describe(image, dtype, grey, alpha, png_colour=colour)]
 
-    def exif(self) -> bytes | None:
-        return exif.carried(self._tags, *self.series[0].size)
+    def described(self) -> list[Series]:
+        (series,) = self.series
+        return [series.model_copy(update={"exif": exif.carried(self._tags, *series.size)})]
 
     def read(self, series: int, plane: int) -> Picture:
         samples = imagecodecs.png_decode(self._path.read_bytes())
@@ -61,7 +62,7 @@ class PngReader:
     def entries(self, series: int, plane: int) -> np.ndarray | None:
         if not self._paletted:
             return None
-        with Image.open(self._path, formats=["PNG"]) as image:
+        with PngImagePlugin.PngImageFile(self._path) as image:
             return palette_entries(image, self._tags)
 
 

@@ -10,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError, first_line
+from segtool.images.description import stripped
 from segtool.images.formats import png
 from segtool.images.formats.photo import PhotoReader
 from segtool.images.formats.tiff_read import TiffReader
@@ -24,7 +25,7 @@ _PLANES_MEASURED = 9
 class Reader(Protocol):
     series: list[Series]
 
-    def exif(self) -> bytes | None: ...
+    def described(self) -> list[Series]: ...
 
     def read(self, series: int, plane: int) -> Picture: ...
 
@@ -34,10 +35,11 @@ class Reader(Protocol):
 class ImageFile:
     """Opening it reads the header. Planes are numbered through all of its series."""
 
-    def __init__(self, path: Path, reader: Reader | None = None) -> None:
+    def __init__(self, path: Path, reader: Reader | None = None, planes: int = 1) -> None:
+        """`planes` is how many it should have, which settles what a TIFF leaves open."""
         self.path = path
         with self._named():
-            self._reader = reader or _open(path)
+            self._reader = reader or _open(path, planes)
         self.series = self._reader.series
         self._starts = np.cumsum([0, *(series.planes for series in self.series)])
         self._levels: dict[tuple[str, int], list[Levels | None]] = {}
@@ -46,13 +48,10 @@ class ImageFile:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def with_exif(self) -> list[Series]:
-        """`series` leaves it out, as it is slow to parse and only a result needs it."""
+    def described(self, strip: bool = False) -> list[Series]:
+        """With the metadata that `series` leaves out, as it is slow to parse; or with none."""
         with self._named():
-            return [
-                self.series[0].model_copy(update={"exif": self._reader.exif()}),
-                *self.series[1:],
-            ]
+            return [*map(stripped, self.series)] if strip else self._reader.described()
 
     def series_of(self, plane: int) -> Series:
         return self.series[self._locate(plane)[0]]
@@ -126,11 +125,11 @@ def require_aligned(file: ImageFile, target: ImageFile) -> None:
         )
 
 
-def _open(path: Path) -> Reader:
+def _open(path: Path, planes: int) -> Reader:
     if not path.is_file():
         raise SegtoolError("no such file")
     with path.open("rb") as file:
         start = file.read(8)
     if start.startswith(_TIFF_SIGNATURES):
-        return TiffReader(path)
+        return TiffReader(path, planes)
     return png.PngReader(path) if start == png.SIGNATURE else PhotoReader(path)

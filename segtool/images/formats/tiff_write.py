@@ -13,13 +13,14 @@ import numpy as np
 import tifffile
 from PIL import TiffImagePlugin
 
-from segtool.images.description import descriptions, page_shape
+from segtool.images.description import NODATA, descriptions, page_shape
 from segtool.images.formats import exif, palette
 from segtool.images.formats.tiff_read import inverted, nodata_value
 from segtool.images.picture import Picture, alpha_as
 from segtool.images.series import Series
 
 _SOFTWARE, _DESCRIPTION, _ASCII, _LONG = 305, 270, 2, 4
+_RATIONALS = {5: "u4", 10: "i4"}
 _LARGEST_CLASSIC = (1 << 32) - (1 << 27)
 _MASK = 4
 
@@ -41,11 +42,33 @@ def write_tiff(file: IO[bytes], every: list[Series], planes: Iterator[Picture]) 
                 options["extratags"] += [(code - 1, _LONG, 1, 0, True) for code in directories]
             masks: list[bytes | None] = []
             with tempfile.TemporaryFile(dir=folder) as later:
-                tiff.write(_pages(series, islice(planes, series.planes), later, masks), **options)
+                pages = _pages(series, islice(planes, series.planes), later, masks)
+                if series.tiff.page_tags:
+                    _write_each(tiff, series, pages, options)
+                else:
+                    tiff.write(pages, **options)
             if series.tiff.masked and any(masks):
                 _write_masks(tiff, series, masks)
     if directories:
         _append_directories(file, directories, order)
+
+
+def _write_each(tiff: Any, series: Series, pages: Iterator[np.ndarray], options: Any) -> None:
+    """With its own text. The first page has the tags of the whole file too."""
+    shared = [tag for tag in options["extratags"] if tag[0] == NODATA]
+    for number, (page, own) in enumerate(zip(pages, series.tiff.page_tags, strict=True)):
+        tags = {tag[0]: tag[:4] for tag in (*(shared if number else options["extratags"]), *own)}
+        text, software = (tags.pop(code, [b""])[-1] for code in (_DESCRIPTION, _SOFTWARE))
+        changes = {
+            "description": text or None,
+            "software": software or False,
+            "shape": None,
+            "dtype": None,
+        }
+        tiff.write(
+            page.reshape(options["shape"][1:]),
+            **options | changes | {"extratags": [*tags.values()]},
+        )
 
 
 def _without_palette(series: Series) -> Series:
@@ -60,9 +83,18 @@ def _options(series: Series, description: bytes | None) -> dict[str, Any]:
     colour = series.colour and not layout.indexed
     extras = ["unspecified"] * (samples - (3 if colour else 1))
     if series.alpha:
-        extras[_alpha_place(series) - samples] = "unassalpha"
-    photometric = "rgb" if colour else "miniswhite" if layout.inverted else "minisblack"
-    tags = {code: (kind, count, value) for code, kind, count, value in layout.tags}
+        extras[_alpha_place(series) - samples] = (
+            "assocalpha" if layout.premultiplied else "unassalpha"
+        )
+    elif colour and layout.alpha_at >= 3:
+        extras[layout.alpha_at - samples] = "unassalpha"
+    white = layout.inverted or layout.shown_inverted
+    photometric = "rgb" if colour else "miniswhite" if white else "minisblack"
+    tags: dict[int, Any] = {code: (kind, count, value) for code, kind, count, value in layout.tags}
+    for code, (kind, count, value) in tags.items():
+        if kind in _RATIONALS:  # tifffile miscounts these if they are given as bytes.
+            numbers = np.frombuffer(value, "><"[not layout.big_endian] + _RATIONALS[kind])
+            tags[code] = kind, count, numbers.tolist()
     for code, value in exif.parsed(series.exif).items():
         if isinstance(value, str):
             tags.setdefault(code, (_ASCII, 0, value.encode("latin-1", "replace")))
@@ -121,6 +153,9 @@ def _samples(series: Series, picture: Picture) -> np.ndarray:
     if layout.indexed and layout.colormap:
         nodata = nodata_value(layout, samples.dtype)
         samples = palette.nearest(samples, layout.colormap, None if nodata is None else int(nodata))
+        if picture.entries is not None:  # Several may have one colour.
+            same = (palette.colours(layout.colormap)[picture.entries] == picture.pixels).all(2)
+            np.copyto(samples[..., 0], picture.entries, where=same)
         if nodata is not None and picture.mask is not None:
             samples[~picture.mask] = nodata
     elif layout.inverted:

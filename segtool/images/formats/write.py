@@ -1,6 +1,7 @@
 """Writing planes with all that the chosen format can hold of them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from segtool.images.values.levels import enclosing, measure, overall
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 WRITABLE = (".png", *TIFF_SUFFIXES, *WRITERS)
+_GREY_SAMPLES = {".png": 2, ".jpg": 2, ".jpeg": 2, ".avif": 1}  # With more, a file is in RGB.
 
 
 def require_writable(path: Path, quality: int | None = None) -> None:
@@ -63,7 +65,10 @@ def write_image(
                 return
             deep = suffix == ".png" and first.dtype != "uint8"
             samples = _for_viewing(picture, first, np.dtype(np.uint16 if deep else np.uint8))
-            if samples.shape[2] > first.channels + 1:  # A grey profile does not suit a tint.
+            grey = samples.shape[2] <= _GREY_SAMPLES.get(suffix, 0)
+            if (
+                first.profile and (first.profile[16:20] == b"GRAY") != grey
+            ):  # Viewers would drop it.
                 first = first.model_copy(update={"profile": None})
             if suffix == ".png":
                 write_png(file, first, samples)
@@ -89,6 +94,11 @@ def write_picture(path: Path, picture: Picture) -> None:
 def _for_viewing(picture: Picture, series: Series, dtype: np.dtype) -> np.ndarray:
     """Values of another type are stretched to fill this one, and no-data becomes transparent."""
     pixels, alpha, colormap = picture.pixels, picture.alpha, series.tiff.colormap
+    if series.tiff.premultiplied and alpha is not None:
+        shares = np.where(alpha > 0, alpha / np.float32(opaque(alpha.dtype)), 1)
+        picture = replace(
+            picture, pixels=(pixels := stored_as(pixels / shares[..., None], pixels.dtype))
+        )
     if (
         colormap
         and not series.tiff.indexed
@@ -102,6 +112,7 @@ def _for_viewing(picture: Picture, series: Series, dtype: np.dtype) -> np.ndarra
             picture.filled().astype(np.result_type(pixels, np.float32)).clip(*scale) - scale.black
         )
         pixels = stored_as(shown * (opaque(dtype) / scale.span), dtype)
+    pixels = ~pixels if series.tiff.shown_inverted else pixels
     alpha = None if alpha is None else alpha_as(alpha, dtype)
     if picture.missing is not None:
         solid = dtype.type(opaque(dtype)) if alpha is None else alpha

@@ -108,7 +108,7 @@ class Conversion(Facts):
         return recast(series, *kind)
 
     def finish(self, pixels: np.ndarray, source: Picture, result: Series) -> Picture:
-        """No-data stays where it was, and nothing else comes to look like it."""
+        """Hidden values stay as they were, and no other comes to look like no-data."""
         nodata, missing, mask = result.nodata, source.missing, source.mask
         if nodata is not None and (alike := pixels == nodata).any():
             inwards = -1 if nodata > self.passes[0].result.range.black else 1
@@ -117,12 +117,11 @@ class Conversion(Facts):
             else:
                 at_an_end = {np.iinfo(pixels.dtype).min: 1, np.iinfo(pixels.dtype).max: -1}
                 pixels[alike] = nodata + at_an_end.get(int(nodata), inwards)
-        if missing is None:
-            return Picture(pixels, source.alpha, mask, nodata)
         if (pixels.shape, pixels.dtype) == (source.pixels.shape, source.pixels.dtype):
-            np.copyto(pixels, source.pixels, where=missing)
-        else:
+            if source.hidden is not None:
+                np.copyto(pixels, source.pixels, where=source.hidden)
+        elif missing is not None:
             holes = np.asarray(missing.any(2))
             pixels[holes] = 0 if nodata is None else nodata
             mask = ~holes if result.tiff.masked else None
-        return Picture(pixels, source.alpha, mask, nodata)
+        return Picture(pixels, source.alpha, mask, nodata, source.entries)

@@ -48,9 +48,12 @@ class Tally:
                 self._add_tile(parts, (ours, theirs), window)
 
     @property
-    def quality(self) -> Quality:
+    def quality(self) -> Quality | None:
+        """None if no value was visible."""
         error, values, score, windows = self._sums.tolist()
-        return Quality(psnr(error / max(values, 1)), score / windows if windows else 1.0)
+        return (
+            Quality(psnr(error / values), score / windows if windows else 1.0) if values else None
+        )
 
     def _add_tile(
         self, parts: tuple[Picture, Picture], ranges: tuple[Range, Range], window: tuple[int, int]

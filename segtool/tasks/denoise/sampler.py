@@ -24,17 +24,23 @@ _CLIPPED = 0.5  # Real files are clipped and papers' test noise is not, so the m
 
 class NoiseSampler(PictureSampler):
     def placed(
-        self, buffer: CropBuffer, examples: list[Example], sizes: Sizes, chances: Chances
+        self,
+        buffer: CropBuffer,
+        examples: list[Example],
+        sizes: Sizes,
+        chances: Chances,
+        typical: bool = False,
     ) -> Numbers:
         noise, passes = self.config.noise, passes_of(examples, chances)
         chosen = random_crops(buffer, examples, passes, sizes, chances)
         sources = (e.conversion.passes[n].source for e, n in zip(examples, passes, strict=True))
         grey = np.array([source.stop - source.start == 1 for source in sources])
         usual = chances.uniform(min(noise.sigma), max(noise.sigma)) / 255
-        usual = (
-            np.full_like(usual, (0.5 / noise.photons) ** 0.5) if noise.kind == "poisson" else usual
-        )
-        factor = np.where(chances.random() < _LIGHTER, _LIGHTEST ** chances.random(), 1)
+        if noise.kind == "poisson":
+            usual[:] = (0.5 / noise.photons) ** 0.5
+        elif typical:
+            usual[:] = np.mean(noise.sigma) / 255
+        factor = _LIGHTEST ** (chances.random() * (chances.random() < _LIGHTER * (not typical)))
         sigma, floor = usual * factor, 0.01 * usual**2 * factor + 1e-6
         slack = np.where(chances.random() < _CLIPPED, 0, np.inf)
         return chosen | {

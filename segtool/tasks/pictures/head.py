@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
@@ -38,7 +37,7 @@ from segtool.tasks.head import (
     Scorer,
     Shown,
 )
-from segtool.tasks.pictures.scores import COLUMNS, PictureScorer, cells, footnotes
+from segtool.tasks.pictures.scores import COLUMNS, PictureScorer, cells, footnotes, means_of
 
 
 @dataclass(frozen=True)
@@ -128,12 +127,14 @@ class PictureHead(Head):
                     noises.extend(self.noise(each, own) for each in (source, result))
                 yield result
 
-        series = [*map(Conversion.describe, predicted.conversions, file.with_exif())]
+        series = [
+            *map(Conversion.describe, predicted.conversions, file.described(self.options.strip))
+        ]
         write_image(output, series, results(), self.options.quality)
         if compared:
             write_picture(compared, sheet([panels]))
         sizes = series[0].width, series[0].height, len(file)
-        scores = tally.quality if self.faithful else (None, None)
+        scores = tally.quality or (None, None)
         figures = *scores, noises[0], noises[1], predicted.bits_per_pixel
         return Reconstruction(file.path, output, compared, *sizes, sum(times), *figures)
 
@@ -142,14 +143,13 @@ class PictureHead(Head):
         return None
 
     def show(self, reports: list[Reconstruction], out: Path) -> Shown:
-        keys = [key for key in COLUMNS if all(getattr(r, key) is not None for r in reports)]
+        keys = [key for key in COLUMNS if any(getattr(r, key) is not None for r in reports)]
         rows = table("picture", "size", *(COLUMNS[key][0] for key in keys), "model ms")
         for r in reports:
             size = f"{r.width}x{r.height}" + f", {r.planes:,} planes" * (r.planes > 1)
             rows.add_row(plain(r.input), size, *cells(vars(r), keys), f"{r.model_ms:,.0f}")
         if keys and len(reports) > 1:
-            means = {key: fmean(getattr(r, key) for r in reports) for key in keys}
-            rows.add_row("mean", "", *cells(means, keys), style="bold")
+            rows.add_row("mean", "", *cells(means_of(reports, keys), keys), style="bold")
         yield rows
         written = " and ".join(map(str, filter(None, (reports[0].output, reports[0].sheet))))
         several = f"{len(reports):,} pictures to {out}"

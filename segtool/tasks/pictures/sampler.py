@@ -11,7 +11,15 @@ from torch import Tensor
 from segtool.config.tables import Config
 from segtool.data.cache import Cache
 from segtool.data.chances import Chances
-from segtool.data.crop_buffer import SMALLEST_SIDE, Area, CropBuffer, Layer, Layers, turned_steps
+from segtool.data.crop_buffer import (
+    SMALLEST_SIDE,
+    Area,
+    CropBuffer,
+    Layer,
+    Layers,
+    trimmed,
+    turned_steps,
+)
 from segtool.data.example import Example
 from segtool.data.stocking import Stock
 from segtool.devices import CPU
@@ -19,8 +27,8 @@ from segtool.tasks.parts import Numbers, Sampler
 
 GREY = 0.5
 
-Sizes = tuple[int, int, int]
-"""A crop's side, the longest side of any picture, and how many turns there are to choose from."""
+Sizes = tuple[int, tuple[int, int], int]
+"""A crop's side, the size of the largest picture, and how many turns there are to choose from."""
 
 
 class PictureBatch(NamedTuple):
@@ -39,7 +47,7 @@ class PictureSampler(Sampler):
 
     def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
         super().__init__(config, cache, device)
-        crops, self._longest = (config.train.batch, config.train.crop), cache.longest
+        crops = config.train.batch, config.train.crop
         self._layers = layers_for(config, self.targets)
         self.stock = Stock(cache, self._layers, read, crops, device, self.fixed())
 
@@ -54,7 +62,7 @@ class PictureSampler(Sampler):
         return self.choose_from(chances.among(self.stock.examples), step, chances)
 
     def choose_from(self, examples: list[Example], step: int, chances: Chances) -> Numbers:
-        sizes = side_at(step, self.config), self._longest, self.turns
+        sizes = side_at(step, self.config), self.cache.largest, self.turns
         return self.placed(self.stock.buffer, examples, sizes, chances)
 
     def cut(self, chosen: dict[str, Tensor], chances: Chances) -> PictureBatch:
@@ -62,12 +70,18 @@ class PictureSampler(Sampler):
 
     def whole(self, example: Example, chances: Chances) -> PictureBatch:
         buffer = CropBuffer(self._layers, read, math.prod(example.size), CPU)
-        chosen = self.placed(buffer, [example], all_of(example.size), chances)
+        chosen = self.placed(buffer, [example], all_of(example.size), chances, True)
         return self.gathered(buffer, as_tensors(chosen), chances)
 
     def placed(
-        self, buffer: CropBuffer, examples: list[Example], sizes: Sizes, chances: Chances
+        self,
+        buffer: CropBuffer,
+        examples: list[Example],
+        sizes: Sizes,
+        chances: Chances,
+        typical: bool = False,
     ) -> Numbers:
+        """Validation wants what is `typical`, where training wants variety."""
         return random_crops(buffer, examples, passes_of(examples, chances), sizes, chances)
 
     def gathered(
@@ -102,7 +116,7 @@ def side_at(step: int, config: Config) -> int:
 
 
 def all_of(size: tuple[int, int]) -> Sizes:
-    return max(*size, SMALLEST_SIDE), max(size), 1
+    return max(*size, SMALLEST_SIDE), size, 1
 
 
 def passes_of(examples: list[Example], chances: Chances) -> np.ndarray:
@@ -112,12 +126,13 @@ def passes_of(examples: list[Example], chances: Chances) -> np.ndarray:
 def random_crops(
     buffer: CropBuffer, pictures: Sequence[Any], passes: np.ndarray, sizes: Sizes, chances: Chances
 ) -> Numbers:
-    (side, longest, count), lengths = sizes, np.array([each.size for each in pictures])
+    (side, largest, count), lengths = sizes, np.array([each.size for each in pictures])
+    side = min(side, max(*largest, SMALLEST_SIDE))
     turns, corners = chances.below(count), chances.below(np.maximum(lengths - side, 0) + 1)
     steps = turned_steps(np.minimum(lengths, side), side, turns)
     places = np.where(steps < 0, -1, corners[..., None] + steps)
-    rows, columns = buffer.trimmed(buffer.lines(pictures, passes, places, turns), longest)
-    return {"rows": rows, "columns": columns}
+    lines = buffer.lines(pictures, passes, places, turns)
+    return trimmed(lines, largest if count == 1 else [side] * 2)
 
 
 def as_tensors(chosen: Numbers) -> dict[str, Tensor]:

@@ -1,10 +1,10 @@
 """Scoring pictures against their truth, and showing such figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from segtool.errors import SegtoolError
+from segtool.errors import SegtoolError, remark
 from segtool.images.formats.read import ImageFile
 from segtool.images.values.metrics import Tally
 from segtool.tables import Line, plain, table
@@ -68,17 +68,26 @@ class PictureScorer(Scorer):
             if series.dtype != plane.conversion.dtype:  # The two are in different units.
                 ours = plane.conversion.result_range(predicted.file.range(plane.series))
             predicted.in_turn(tally.add, result, right, ours, theirs)
-        self._scores.append(Score(name, *tally.quality, predicted.bits_per_pixel))
+        if quality := tally.quality:
+            self._scores.append(Score(name, *quality, predicted.bits_per_pixel))
+        else:
+            remark(f"{truths.path} holds no data, so it has no score")
 
     def summary(self) -> Evaluation | None:
         if not (scores := sorted(self._scores, key=lambda score: score.psnr)):
             return None
         keys = [key for key in COLUMNS if vars(scores[0]).get(key) is not None]
-        return Evaluation({key: fmean(getattr(s, key) for s in scores) for key in keys}, scores)
+        return Evaluation(means_of(scores, keys), scores)
 
 
-def cells(figures: Mapping[str, float], keys: Iterable[str]) -> list[str]:
-    return [format(figures[key], COLUMNS[key][1]) for key in keys]
+def means_of(rows: Sequence[object], keys: list[str]) -> dict[str, float]:
+    """Over those that have such a figure."""
+    columns = {key: [vars(row)[key] for row in rows] for key in keys}
+    return {key: fmean(x for x in column if x is not None) for key, column in columns.items()}
+
+
+def cells(figures: Mapping[str, float | None], keys: Iterable[str]) -> list[str]:
+    return ["" if figures[key] is None else format(figures[key], COLUMNS[key][1]) for key in keys]
 
 
 def footnotes(keys: list[str]) -> list[Line]:

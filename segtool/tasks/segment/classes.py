@@ -22,7 +22,8 @@ from segtool.images.masks.blur import (
 from segtool.images.masks.read import Mask, colour_text
 
 _KEPT_MARKS = 1024
-_FEWEST_OBJECTS, _COMPACT = 10, 3  # At most this many times as spread out as a disc is.
+_COMPACT = 3  # An object is at most this many times as spread out as a disc is.
+_MANY_OBJECTS, _FEW_OBJECTS = 9, 5
 _OBJECTS = "add --set masks.objects=true to learn objects against background"
 
 
@@ -37,7 +38,8 @@ class Census(NamedTuple):
     entries: np.ndarray | None
     evidence: np.ndarray
     doubled: bool
-    objects: bool
+    lumps: int
+    """How many marks there are besides one, if each of those is one small lump."""
     ignored: Swatch | None
 
 
@@ -59,16 +61,16 @@ def take_census(mask: Mask, dtype: str, ignore: int | str | None) -> Census:
         None if entries is None else entries[kept],
         evidence(mask)[kept],
         mask.doubled,
-        _numbers_objects(mask),
+        _lumps(mask),
         swatch,
     )
 
 
 def find_classes(planes: list[Census], given: MasksConfig) -> dict[str, Any]:
     """The keys of `MasksConfig` that follow from the masks."""
-    if given.objects is None and 2 * sum(plane.objects for plane in planes) >= len(planes):
+    if given.objects is None and _number_objects(planes):
         raise SegtoolError(
-            f"{next(plane.path for plane in planes if plane.objects)} seems to give each object a "
+            f"{max(planes, key=lambda plane: plane.lumps).path} seems to give each object a "
             f"number of its own: {_OBJECTS}, or masks.objects=false if the numbers are classes"
         )
     by_number = given.objects or any(plane.doubled for plane in planes)
@@ -113,7 +115,7 @@ def labels_of(mask: Mask, config: MasksConfig) -> np.ndarray:
     """(height, width), uint8: each pixel's class, counted from 1, or 0 if it has none."""
     classes, ignored = config.classes, mask.marked(config.ignore)
     if config.objects:
-        return mask.spread(np.where(ignored, 0, 1 + mask.looks.any(1)).astype(np.uint8), 0)
+        return mask.spread(np.where(ignored, 0, 1 + _are_objects(mask)).astype(np.uint8), 0)
     looks = np.array([each.look for each in classes], float)
     matches = [] if mask.doubled else [np.asarray((mask.looks[:, None] == looks).all(2))]
     # Two palettes may hold the same colours in any order, so their entries prove nothing.
@@ -134,9 +136,14 @@ def labels_of(mask: Mask, config: MasksConfig) -> np.ndarray:
     )
 
 
+def _are_objects(mask: Mask | Census) -> np.ndarray:
+    """All marks but the number 0, or black where there are only colours."""
+    return np.asarray(mask.numbers != 0)
+
+
 def _keyed(plane: Census, by_number: bool, objects: bool) -> np.ndarray:
     if objects:
-        return np.outer(plane.looks.any(1), np.ones(3))
+        return np.outer(_are_objects(plane), np.ones(3))
     if not by_number:
         return plane.looks
     return np.where(np.isnan(plane.numbers)[:, None], plane.looks, plane.numbers[:, None])
@@ -220,13 +227,24 @@ def _names(swatches: list[Swatch], given: list[str]) -> list[str]:
     return names
 
 
-def _numbers_objects(mask: Mask) -> bool:
-    """Whether it has many marks, and nearly each is one small lump."""
-    if (count := len(mask.looks)) < _FEWEST_OBJECTS:
-        return False
+def _number_objects(planes: list[Census]) -> bool:
+    """Several lumps to a picture are numbered objects. So are a few, if their count keeps changing
+    and they are always numbered from 1."""
+    counts = [plane.lumps for plane in planes]
+    if 2 * sum(count >= _FEW_OBJECTS for count in counts) >= len(planes):
+        return True
+    counted = all(plane.lumps == plane.numbers.max() for plane in planes)
+    return counted and len(set(counts) - {0}) >= 3
+
+
+def _lumps(mask: Mask) -> int:
+    count, numbers = len(mask.looks) - 1, np.sort(mask.numbers)
+    numbered = np.array_equal(numbers, range(count + 1)) and mask.numbers[mask.counts.argmax()] == 0
+    if count < _MANY_OBJECTS and not (count > 0 and numbered):
+        return 0
     from scipy import ndimage  # Slow to import, and seldom needed.
 
-    boxes = ndimage.find_objects(mask.places + np.int32(1), count)
+    boxes = ndimage.find_objects(mask.places + np.int32(1), count + 1)
     squares = np.array([sum((side.stop - side.start) ** 2 for side in box) for box in boxes])
     lumps = (mask.counts >= 9) & (squares < _COMPACT * 8 / np.pi * mask.counts)
-    return bool(lumps.mean() > 0.8)
+    return count * bool(np.delete(lumps, mask.counts.argmax()).mean() > 0.8)

@@ -1,5 +1,6 @@
 """The classes, and a network from the pictures to those."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -17,18 +18,18 @@ from segtool.images.masks.read import read_mask
 from segtool.images.picture import as_values
 from segtool.images.series import Series
 from segtool.images.values.conversion import Channels, Conversion, Pass
-from segtool.images.values.levels import overall
 from segtool.images.values.tensors import adapted, entered
 from segtool.tasks import value_ranges
 from segtool.tasks.parts import Fitting
 from segtool.tasks.segment.classes import Census, find_classes, labels_of, take_census
 from segtool.tasks.segment.example import LabelledExample, anchors, reduced
+from segtool.tasks.segment.exposure import range_for
 from segtool.tasks.segment.geometry import fit_to_shapes, grain
 
-_DIMMEST, _LEAST_SPREAD, _MEASURED_SIDE = 1 / 64, 0.004, 256
+_LEAST_SPREAD, _MEASURED_SIDE = 0.004, 256
 # One picture alone would choose a model by chance.
 _FEWEST_TO_HOLD_OUT, _HELD_OUT_SHARE = 16, 0.12
-_MOST_HELD_OUT = 0.25  # Of any class, in one picture.
+_MOST_HELD_OUT = 0.25  # Of any class, in one picture. A stack may hold twice that.
 _TURNS: dict[tuple[int, ...], str] = {
     (0,): "never flipped",
     (0, 1): "flipped top to bottom",
@@ -53,11 +54,20 @@ class MaskFitting(Fitting):
         dataset.narrow(is_painted, "none of its masks has a labelled pixel")
 
     @classmethod
+    def inherit(cls, draft: Draft, earlier: Config) -> None:
+        """Corrected masks mean what the first ones did."""
+        masks = earlier.masks
+        names = [f"{each.text}={each.name}" for each in masks.classes if each.name != each.text]
+        draft.fit("masks", ignore=masks.ignore, objects=masks.objects, names=names)
+
+    @classmethod
     def fit(cls, draft: Draft, dataset: Dataset) -> None:
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            take = partial(dataset.take, take=cls(draft.config)._census)
-            planes = dataset.required(
-                [plane for plane in threads.map(take, dataset.sources) if plane]
+        planes = cls(draft.config)._censuses(dataset)
+        if not draft.chose("masks", "names"):  # Inherited ones may be of classes that are gone.
+            classes = find_classes(planes, draft.config.masks.model_copy(update={"names": []}))
+            texts = {each["name"] for each in classes["classes"]}
+            draft.fit(
+                "masks", names=[n for n in draft.config.masks.names if n.partition("=")[0] in texts]
             )
         draft.require("masks", **find_classes(planes, draft.config.masks))
         draft.fit("train", validation=_HELD_OUT_SHARE * (len(planes) >= _FEWEST_TO_HOLD_OUT))
@@ -70,6 +80,19 @@ class MaskFitting(Fitting):
             means, squares = np.mean(moments, 0)
             spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
             draft.fit("model", means=means.tolist(), spreads=spreads.tolist())
+
+    def refitted(self, dataset: Dataset) -> Config:
+        found = find_classes(self._censuses(dataset), self._masks.model_copy(update={"names": []}))
+        pixels = {each["name"]: each["pixels"] for each in found["classes"]}
+        if new := pixels.keys() - {each.text for each in self._masks.classes}:
+            raise SegtoolError(
+                f"the masks now hold {min(new)}, which is none of this run's classes: to add a "
+                "class, fine-tune it with --init and another --out"
+            )
+        classes = [
+            c.model_dump() | {"pixels": pixels.get(c.text, c.pixels)} for c in self._masks.classes
+        ]
+        return self.config.changed("masks", classes=classes)
 
     def remarks(self) -> list[str]:
         masks, shrink = self._masks, self.config.model.shrink
@@ -98,9 +121,7 @@ class MaskFitting(Fitting):
             raise SegtoolError(
                 f"{file.path} has {series.channels} channels, and this model takes {channels}"
             )
-        levels = overall(file.levels(series))
-        scale = value_ranges.input_range(self.config, series.dtype, levels, _DIMMEST)
-        source = Channels(0, series.channels, scale)
+        source = Channels(0, series.channels, range_for(self.config, file, series))
         return Conversion(
             passes=(Pass(source, source),),
             dtype=series.dtype,
@@ -119,14 +140,22 @@ class MaskFitting(Fitting):
             raise SegtoolError(f"{file.path}: its mask labels nothing that it shows")
         return LabelledExample(pixels, labels[..., None], None, conversion, counts, anchors(labels))
 
-    def spares(self, example: LabelledExample) -> bool:
-        totals = [each.pixels for each in self._masks.classes]
-        return bool((example.counts <= _MOST_HELD_OUT * np.array(totals)).all())
+    def spares(self, examples: Iterator[LabelledExample]) -> bool:
+        counts = [example.counts for example in examples]
+        most = _MOST_HELD_OUT * (2 if len(counts) > 1 else 1)
+        return bool(
+            (sum(counts) <= most * np.array([each.pixels for each in self._masks.classes])).all()
+        )
 
     def made_up_guide(self, pixels: np.ndarray) -> np.ndarray:
         """Bands of brightness."""
         ranks = pixels.mean(2).argsort(None).argsort().reshape(*pixels.shape[:2], 1)
         return (ranks * max(self.config.model.output_channels, 2) // ranks.size).astype(np.uint8)
+
+    def _censuses(self, dataset: Dataset) -> list[Census]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            planes = threads.map(partial(dataset.take, take=self._census), dataset.sources)
+            return dataset.required([plane for plane in planes if plane])
 
     def _census(self, file: ImageFile, target: ImageFile | None, plane: int) -> Census:
         assert target is not None

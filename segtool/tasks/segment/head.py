@@ -80,6 +80,7 @@ class MaskHead(Head):
         file, config = predicted.file, self._masks
         overlay, chances = map(extras.get, self.extras.values())
         alpha = len(file) == 1 and file.series[0].alpha and file.read().hidden is not None
+        sources = file.described(strip=True) if self.options.strip else file.series
         counts, times, middle = [], [], []
 
         def masks(later: IO[bytes]) -> Iterator[Picture]:
@@ -94,11 +95,11 @@ class MaskHead(Head):
 
         (folder := destination(output).parent).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as later:
-            series = [mask_series(s, config, alpha) for s in file.series]
+            series = [mask_series(s, config, alpha) for s in sources]
             write_image(output, series, masks(later), paletted=config.form == "palette")
             if chances:
                 later.seek(0)
-                series = [chances_series(s, config) for s in file.series]
+                series = [chances_series(s, config) for s in sources]
                 write_image(chances, series, (Picture(np.load(later)) for _ in counts))
         if overlay:
             write_picture(overlay, middle[0])

@@ -12,13 +12,15 @@ from torch import Tensor
 from segtool.config.tables import Config
 from segtool.data.cache import Cache
 from segtool.data.chances import Chances
-from segtool.data.crop_buffer import Area, Layer, Layers, swapped, turned_steps
+from segtool.data.crop_buffer import Area, Layer, Layers, swapped, trimmed, turned_steps
 from segtool.data.example import Example
 from segtool.data.stocking import Stock
 from segtool.images.picture import as_tensor, as_values
 from segtool.images.values.tensors import adapted
 from segtool.tasks.parts import Numbers, Sampler, per_crop
 from segtool.tasks.segment.example import LabelledExample
+from segtool.tasks.segment.exposure import MOST_GAIN, MOST_OFFSET
+from segtool.tasks.value_ranges import HEADROOM
 
 _RARE, _TRIES = 0.3, 30  # The share of crops that seek out a class, and how many pictures they try.
 _PLAIN = 0.2  # The share that keep their size, and their brightness: classes may differ by those.
@@ -26,6 +28,7 @@ _ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
 _SMOOTH, _BILINEAR, _NEAREST = range(3)  # Ways to zoom, from soft to sharp.
 _OVERHANG = 0.15  # Of a crop. Otherwise a picture's edges would seldom be in one.
 _GREY = 0.5
+_REEXPOSED = 0.25  # The share of crops at another gain and offset.
 
 
 class LabelledBatch(NamedTuple):
@@ -44,8 +47,9 @@ class LabelledSampler(Sampler):
         arch, train = config.model, config.train
         self._step, self._mean = arch.shrink / arch.cached_shrink, fmean(arch.means or [_GREY])
         span = round(train.crop * self._step * _ZOOM)
-        self._window = np.arange(span if cache.streaming else min(span, cache.longest))
-        self._longest = math.ceil(cache.longest * _ZOOM / self._step)
+        self._span = min(span, longest := max(cache.largest))
+        largest = [longest] * 2 if max(config.masks.turns) >= 4 else cache.largest
+        self._largest = [math.ceil(length * _ZOOM / self._step) for length in largest]
         self._needs = np.power(config.masks.shares, -0.5).cumsum()
         layers = {"input": Layer(arch.channels, _GREY), "labels": Layer(1, 0, torch.uint8)}
         self._stock = Stock(cache, layers, self._read, (train.batch, span), device)
@@ -56,14 +60,14 @@ class LabelledSampler(Sampler):
         )
 
     def choose(self, step: int, chances: Chances) -> Numbers:
-        crop, buffer, window = self.config.train.crop, self._stock.buffer, self._window
+        crop, buffer = self.config.train.crop, self._stock.buffer
         # Left as it is, a crop is shrunk as the network will do it. Zooming must not only blur.
         zoomed = chances.random() >= _PLAIN
         methods = np.where(zoomed, chances.below(2) + (self._step == 1), _BILINEAR)[:, None, None]
         zooms = self._step * _ZOOM ** (zoomed * chances.uniform(-1, 1))
         sides = (crop * zooms).round().astype(int)
         examples, tops = zip(*map(self._placed, sides.tolist(), chances.each()), strict=True)
-        spans = np.minimum([example.size for example in examples], sides[:, None])
+        spans = np.minimum([each.size for each in examples], sides.clip(max=self._span)[:, None])
         sizes = (spans / zooms[:, None]).round().clip(1, crop).astype(int)
         turns = np.array(chances.among(self.config.masks.turns))
 
@@ -72,15 +76,13 @@ class LabelledSampler(Sampler):
         middles = np.where(methods == _NEAREST, np.floor(middles), middles - 0.5)
         reaches = np.where(methods == _SMOOTH, np.maximum(scales, 1), 1)
         labelled = ((steps + chances.uniform(0.3, 0.7, 2, 1)) * scales).astype(int)
+        window = np.arange(self._span if buffer.holds else spans.max())  # A graph needs one size.
         within = np.where(window < spans[..., None], window, -1), np.where(steps < 0, -1, labelled)
         places = np.dstack(within)
         places = np.where(places < 0, -1, places + np.array(tops)[..., None])
         lines = buffer.lines(examples, 0 * turns, places, turns)
-        chosen = [*buffer.trimmed(lines[..., : len(window)], len(window))]
-        chosen += buffer.trimmed(lines[..., len(window) :], self._longest)
-        return dict(
-            zip(("window rows", "window columns", "rows", "columns"), chosen, strict=True)
-        ) | {
+        return trimmed(lines[..., len(window) :], self._largest) | {
+            "window": lines[..., : len(window)],
             "middles": swapped(middles, turns).astype(np.float32),
             "reaches": swapped(reaches, turns).astype(np.float32),
             **self._lighting(chances),
@@ -88,16 +90,20 @@ class LabelledSampler(Sampler):
 
     def cut(self, chosen: dict[str, Tensor], chances: Chances) -> LabelledBatch:
         buffer, (rows, columns) = self._stock.buffer, (chosen["rows"], chosen["columns"])
-        window = chosen["window rows"], chosen["window columns"]
-        (x,), (labels,) = buffer.gather(*window, "input"), buffer.gather(rows, columns, "labels")
+        window = chosen["window"].unbind(1)
+        (x,), (labels,) = (
+            buffer.gather(window[0], window[1], "input"),
+            buffer.gather(rows, columns, "labels"),
+        )
         middles, reaches = chosen["middles"], chosen["reaches"]
         down = _zoom(window[0], middles[:, 0, : rows.shape[1]], reaches[:, 0])
         across = _zoom(window[1], middles[:, 1, : columns.shape[1]], reaches[:, 1])
         lines = (down @ x.permute(0, 2, 3, 1).flatten(2)).unflatten(2, (-1, x.shape[1]))
         x = (lines.transpose(2, 3).flatten(1, 2) @ across.mT).unflatten(1, (-1, x.shape[1]))
-        gamma, contrast = chosen["terms"]
+        gamma, contrast, offset = chosen["terms"]
         x = x.permute(0, 2, 1, 3) * contrast + (1 - contrast) * self._mean
         x = (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x).mul_(chosen["gains"])
+        x.add_(offset).clamp_(-HEADROOM, 1 + HEADROOM)
         x = x.where((rows[:, None, :, None] >= 0) & (columns[:, None, None] >= 0), _GREY)
         return LabelledBatch(x.contiguous(memory_format=torch.channels_last), labels[:, 0])
 
@@ -135,8 +141,13 @@ class LabelledSampler(Sampler):
         changes = chances.uniform(-_LIGHT, _LIGHT, 3) * [strength, strength, 0.5]
         gamma, gain, contrast = np.exp(lit * changes).T
         tints = np.exp(lit * strength * chances.uniform(-_TINT, _TINT, arch.channels))
+        # A photograph's exposure is set by its camera.
+        photographs = arch.channels == 3 and self.config.input.ranges.keys() == {"uint8"}
+        wide = lit[:, 0] & (chances.random() < _REEXPOSED * (not photographs))
+        gain = np.where(wide, MOST_GAIN ** (strength * chances.uniform(-1, 1)), gain)
+        offset = wide * strength * MOST_OFFSET * chances.uniform(-0.5, 1)
         gains = (gain[:, None] * tints).astype(np.float32)[..., None, None]
-        return {"terms": per_crop(gamma, contrast), "gains": gains}
+        return {"terms": per_crop(gamma, contrast, offset), "gains": gains}
 
 
 def _zoom(lines: Tensor, middles: Tensor, reaches: Tensor) -> Tensor:

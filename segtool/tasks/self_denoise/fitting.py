@@ -35,6 +35,7 @@ class NoiseFitting(PictureFitting):
     def fit(cls, draft: Draft, dataset: Dataset) -> None:
         super().fit(draft, dataset)
         draft.fit("model", clamp_input=of_bytes(draft.config))  # It meets nothing beyond bytes.
+        draft.require("train", validation=0.0)  # With no clean picture, there is nothing to score.
         example = cls(draft.config).example
         found = dataset.required(dataset.sample(lambda *source: example(*source).noises[0]))
         facts = {

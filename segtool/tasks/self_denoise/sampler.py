@@ -53,7 +53,7 @@ class SceneSampler(Sampler):
         self._layers |= {"spread": Layer(channels), "weight": Layer(channels, 0, torch.bool)}
         room = min(room_for(self._layers, device), _MOST_PIXELS) * holds
         pixels = max(room, max(config.train.batch, 4) * max(crop, FIELD) ** 2)
-        self._buffers, self._longest = self._new_buffers(pixels, device, holds), cache.longest
+        self._buffers = self._new_buffers(pixels, device, holds)
 
     def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:
         self._scenes = [*make_scenes(self.config, self.cache.examples, teacher, stage, pixels, rng)]
@@ -70,7 +70,7 @@ class SceneSampler(Sampler):
     def choose(self, step: int, chances: Chances) -> Numbers:
         # It must learn to leave a picture with less noise alone.
         kept = np.where(chances.random() < _LIGHTER, _LIGHTEST ** chances.random(), 1)
-        sizes = side_at(step, self.config), self._longest, 8
+        sizes = side_at(step, self.config), self.cache.largest, 8
         return self._placed(self._buffers, chances.among(self._scenes), sizes, kept, chances)
 
     def cut(self, chosen: dict[str, Tensor], chances: Chances) -> PictureBatch:
