@@ -91,7 +91,7 @@ def test_arrays_train_the_model_that_their_file_does(tmp_path):
     model = library.train([stack.transpose(2, 0, 1)], tmp_path / "c", steps=60, **given)
     assert np.mean(library.predict(model, stack) == (stack > 450)) > 0.9
     with pytest.raises(SegtoolError, match="needs --masks"):
-        library.train(stack, tmp_path / "c", resume=True)
+        library.train(stack[0], tmp_path / "c", resume=True)
     library.train([stack.transpose(2, 0, 1)], tmp_path / "c", steps=61, resume=True, **given)
 
 

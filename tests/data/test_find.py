@@ -56,6 +56,9 @@ def test_a_lone_file_takes_a_target_file_or_finds_it_in_a_folder(tmp_path):
         ("a.png", "a_L.png"),
         ("21_training.tif", "21_manual1.gif"),
         ("image7.png", "mask7.png"),
+        ("case_001_0000.png", "case_001.png"),
+        ("well1.tif", "well1_Simple Segmentation.tif"),
+        ("x_leftImg8bit.png", "x_gtFine_labelTrainIds.png"),
         ("x_leftImg8bit.png", "x_gtFine_labelIds.png"),
     ],
 )
@@ -73,3 +76,13 @@ def test_masks_are_found_by_their_usual_names(tmp_path, picture, mask, folder):
 def test_masks_may_lie_beside_their_pictures(tmp_path):
     pair = save(tmp_path / "a.png"), save(tmp_path / "a_mask.png")
     assert [*find_sources([tmp_path], tmp_path, pytest.fail, "masks").values()] == [pair]
+
+
+def test_pictures_in_other_formats_are_counted_aloud(tmp_path):
+    for name in "a.czi", "b.CZI", "c.nd2", "notes.txt":
+        (tmp_path / name).touch()
+    with pytest.raises(SegtoolError, match=r"cannot read its 2 \.czi, 1 \.nd2 files"):
+        find_images(tmp_path, pytest.fail)
+    picture = save(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match=r"2 \.czi"):
+        assert find_images(tmp_path, pytest.fail) == [picture]

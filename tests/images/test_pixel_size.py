@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from pictures import save, save_tiff
+from PIL import Image
 
 from segtool.images.formats.pixel_size import pixel_size
 from segtool.images.formats.read import ImageFile
 
+pytestmark = pytest.mark.filterwarnings("ignore:areas come from")
 MICRON = "\N{MICRO SIGN}m"
 
 
@@ -40,3 +42,6 @@ def test_tiff(tmp_path, options, expected):
 def test_a_scan_has_one_and_a_photograph_does_not(tmp_path):
     scan, shot = (ImageFile(save(tmp_path / f"{n}.jpg", dpi=(n, n))) for n in (635, 350))
     assert (pixel_size(scan), pixel_size(shot)) == ((pytest.approx(0.0016), "mm"), None)
+    tags = Image.Exif()
+    tags[0x8769] = {0x829D: 5.6}
+    assert pixel_size(ImageFile(save(tmp_path / "print.jpg", dpi=(600, 600), exif=tags))) is None

@@ -1,5 +1,7 @@
 """Masks as people save them give the same labels as clean ones, or a line that says why not."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from pictures import photo, save, save_tiff
 from PIL import Image, ImageDraw, ImageFilter
 
 from segtool.config.tables import MasksConfig
+from segtool.data.dataset import open_pair
 from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.write import write_image
@@ -186,7 +189,7 @@ def objects():
         ("a.png", objects(), "masks.objects=true"),
         ("a.png", np.arange(70, dtype=np.uint8).repeat(4)[None].repeat(99, 0), "limit is 64"),
         ("a.tif", shapes() / 4, "fractions"),
-        ("a.tif", np.dstack([shapes()] * 2), "2 channels"),
+        ("a.tif", np.dstack([shapes()] * 2), "2 channels that overlap"),
     ],
 )
 def test_what_is_not_clear_is_named(tmp_path, name, pixels, message):
@@ -224,3 +227,65 @@ def test_names(tmp_path):
     for names, message in (["a"], "classes are 3"), (["7=a"], "none of"), (["a"] * 3, "its own"):
         with pytest.raises(SegtoolError, match=message):
             fit(path, names=names)
+
+
+@pytest.mark.parametrize("form", ["imagej", "white is zero", "palette", "stepped"])
+def test_a_lut_changes_no_class(tmp_path, form):
+    stored, ramp = shapes() // 2 * np.uint8(255), np.arange(256)[::-1, None].repeat(3, 1)
+    plain, path = save(tmp_path / "a.png", stored), tmp_path / "b.tif"
+    if form == "palette":
+        path = paletted(tmp_path / "b.png", stored, ramp)
+    elif form == "stepped":
+        save_tiff(path, stored, imagej=True, colormap=colormap(ramp // 32 * 32).astype(np.uint16))
+    else:
+        text = "ImageJ=1.54f\n" if form == "imagej" else None
+        save_tiff(path, stored, photometric="miniswhite", description=text, metadata=None)
+    config = fit(plain, path, names=["255=cell"])
+    assert [each.name for each in config.classes] == ["0", "cell"]
+    np.testing.assert_array_equal(labels(path, config), labels(plain, config))
+
+
+def test_entry_0_is_the_background_whatever_its_colour(tmp_path):
+    for colours in [[255] * 3, [0] * 3, [99] * 3], COLOURS[::-1]:
+        path = paletted(tmp_path / "a.png", shapes(), colours)
+        np.testing.assert_array_equal(labels(path, fit(path, objects=True)), 1 + (shapes() > 0))
+        np.testing.assert_array_equal(labels(path, fit(path, ignore=0)) > 0, shapes() > 0)
+
+
+@pytest.mark.parametrize("touching", [False, True])
+def test_a_half_opaque_stroke_is_a_class(tmp_path, touching):
+    layer, top = np.zeros((40, 40, 4), np.uint8), 12 if touching else 20
+    layer[4:12], layer[top : top + 8] = (255, 0, 0, 255), (0, 0, 255, 100)
+    path = save(tmp_path / "a.png", layer)
+    assert (labels(path, fit(path))[top + 1 : top + 7] == 1).all()
+
+
+@pytest.mark.parametrize("channels", [2, 4, 5])
+def test_a_channel_for_each_class(tmp_path, channels):
+    classes = np.where(shapes() == 2, channels, shapes())
+    marked = np.stack([classes == c + 1 for c in range(channels)]) * np.uint8(255)
+    path = save_tiff(tmp_path / "a.tif", marked, imagej=True, metadata={"axes": "CYX"})
+    assert [each.value for each in fit(path).classes] == [0, 1, channels]
+    np.testing.assert_array_equal(labels(path, fit(path)), shapes() + 1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_labels_for_three_planes_are_not_rgb(tmp_path):
+    planes = np.stack([shapes(), shapes()[::-1], shapes()[:, ::-1]])
+    path, stack = (
+        save_tiff(tmp_path / "a.tif", planes),
+        save_tiff(tmp_path / "b.tif", planes, photometric="minisblack"),
+    )
+    np.testing.assert_array_equal(read_mask(open_pair(stack, path)[1], 1).places, planes[1])
+    with pytest.raises(SegtoolError, match="three planes of labels"):
+        fit(path)
+
+
+@pytest.mark.parametrize(
+    ("counts", "numbered"), [([6] * 3, True), ([2, 4, 3, 2], True), ([3] * 4, False)]
+)
+def test_a_few_numbered_objects_are_noticed(tmp_path, counts, numbered):
+    masks = (np.where(objects() <= count, objects(), 0) for count in counts)
+    paths = [save(tmp_path / f"{i}.png", mask) for i, mask in enumerate(masks)]
+    with pytest.raises(SegtoolError, match=r"masks\.objects") if numbered else nullcontext():
+        assert len(fit(*paths).classes) == 4

@@ -3,6 +3,7 @@
 import csv
 import json
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -259,3 +260,60 @@ def test_commands_refuse_the_wrong_kind_of_model(segtool, trained, model_file):
         segtool("bench", "layers", "--model", trained, "--seconds", 0.01, "--size", "32x32").code
         == 0
     )
+
+
+def test_corrected_masks_are_learnt_and_mean_what_the_first_ones_did(segtool):
+    pixels, truth = scene(0)
+    strokes = np.where(np.arange(96)[:, None] < 50, truth + 1, 0).astype(np.uint8)
+    command = (
+        "train",
+        save(Path("a.png"), pixels),
+        "--masks",
+        save(Path("b.png"), strokes),
+        "--json",
+    )
+    segtool(*command, "--ignore", 0, "--names", "x,y,z", "--steps", 4, *OPTIONS)
+    assert segtool(*command, "--resume").json["steps"] == 4
+    save(Path("b.png"), np.where(np.arange(96)[:, None] < 70, truth + 1, 0).astype(np.uint8))
+    assert segtool(*command, "--resume").json["steps"] == 8
+    segtool(*command, "--init", "runs/a", "--out", "tuned", "--steps", 1)
+    for run in "runs/a", "tuned":
+        classes = library.load(run).config.masks.classes
+        assert [c.name for c in classes] == ["x", "y", "z"] and sum(
+            c.pixels for c in classes
+        ) == 70 * 96
+    save(Path("b.png"), truth + 2)
+    assert segtool(*command, "--resume").fails_with("--init")
+
+
+def frame(seed, count, gain=1.0, offset=0, side=96):
+    rng, (y, x), mask = (
+        np.random.default_rng(seed),
+        np.ogrid[:side, :side],
+        np.zeros((side, side), bool),
+    )
+    for row, column, radius in rng.uniform([0, 0, 4], [side, side, 9], (count, 3)):
+        mask |= np.hypot(y - row, x - column) < radius
+    light = rng.normal(100 + rng.uniform(1200, 1900) * mask, 5)
+    return (gain * light + offset).round().astype(np.uint16), mask
+
+
+def test_a_frames_mask_depends_on_neither_its_fullness_nor_its_gain(tmp_path):
+    pictures, masks = zip(*(frame(seed, 8) for seed in range(6)), strict=True)
+    model = library.train(pictures, tmp_path / "run", masks=masks, overrides=SMALL, steps=200)
+    for count, gain, offset in (
+        (0, 1, 0),
+        (1, 1, 0),
+        (8, 0.55, 0),
+        (8, 1.9, 0),
+        (0, 1, 400),
+        (8, 1, 400),
+    ):
+        pixels, mask = frame(9, count, gain, offset, 256)
+        with warnings.catch_warnings(action="error"):
+            assert library.predict(model, pixels).sum() == pytest.approx(mask.sum(), rel=0.1)
+    for gain, offset, how in (16, 0, "brighter"), (1, 3000, "brighter"), (1 / 16, 0, "fainter"):
+        with pytest.warns(UserWarning, match=f"far {how}"):
+            library.predict(model, frame(9, 8, gain, offset)[0])
+    with pytest.warns(UserWarning, match="has not met float32"):
+        assert not library.predict(model, frame(9, 0)[0].astype(np.float32)).any()

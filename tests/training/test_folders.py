@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from pictures import photo, save, save_tiff
+from pictures import photo, photo_folder, save, save_tiff
 
 from segtool import load
+from segtool.data import cache
 from segtool.errors import SegtoolError
 
 
@@ -82,3 +83,17 @@ def test_one_stack_is_split_by_plane_and_mixed_files_share_a_run(run, tmp_path):
     config = load(run(stack.parent).run).config
     assert (config.model.channels, run.problems) == (3, [])
     assert config.input.ranges.keys() == {"uint8", "int16", "float32"}
+
+
+def test_a_stack_is_held_out_whole(run, tmp_path):
+    for i in range(4):
+        save_tiff(tmp_path / "in" / f"{i}.tif", np.stack([photo(place=i)] * 10))
+    outcome = run(tmp_path / "in")
+    assert outcome.training_images == 30 and len(set(outcome.held_out)) == 1
+
+
+def test_the_summary_counts_only_what_was_read(run, tmp_path, monkeypatch):
+    for name, value in ("WHOLE_BYTES", 0), ("_FIRST_PIXELS", 1):
+        monkeypatch.setattr(cache, name, value)
+    outcome = run(photo_folder(tmp_path / "in", 30), steps=1)
+    assert (outcome.training_images, outcome.unread_images) == (3, 25)

@@ -15,7 +15,7 @@ from segtool.images.formats import png
 from segtool.images.formats.photo import PhotoReader
 from segtool.images.formats.tiff_read import TiffReader
 from segtool.images.picture import Picture
-from segtool.images.series import MOST_PIXELS, Series
+from segtool.images.series import Series
 from segtool.images.values.levels import Levels, Range, enclosing, measure, overall, typical
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -103,9 +103,7 @@ class ImageFile:
             raise SegtoolError(
                 f"{self.path}: not an image in a format that segtool reads"
             ) from error
-        except Image.DecompressionBombError as error:
-            raise SegtoolError(f"{self.path}: above the limit of {MOST_PIXELS:,} pixels") from error
-        except (SegtoolError, PermissionError, MemoryError) as error:
+        except (SegtoolError, PermissionError, MemoryError, Image.DecompressionBombError) as error:
             raise SegtoolError(f"{self.path}: {first_line(error)}") from error
         except Exception as error:  # Decoders meet damaged data with every kind of exception.
             raise SegtoolError(f"{self.path}: damaged image ({first_line(error)})") from error

@@ -20,7 +20,7 @@ from segtool.errors import SegtoolError, remark
 from segtool.images.description import CARRIED_TAGS, IMAGEJ_COUNTS, LUT, NODATA, imagej_text
 from segtool.images.formats import exif, palette
 from segtool.images.formats.photo import as_rgb, srgb_profile
-from segtool.images.picture import Picture, is_sideways, stored_as, upright
+from segtool.images.picture import Picture, is_sideways, opaque, stored_as, upright
 from segtool.images.series import Resolution, Series, Tag, TiffLayout, holds
 
 _DESCRIPTION, _ORIENTATION, _SOFTWARE, _ASCII = 270, 274, 305, 2
@@ -336,9 +336,10 @@ def _is_opacity(key: Any) -> bool:
     top, full = values.max(), opaque(values.dtype)
     found = bool(values.itemsize == 1 or top == full or (full / 2 < top < full and full > 1))
     if np.mean(values == full) < 0.01:
+        kind = "alpha" if found else "data"
         remark(
-            f"a fourth channel that tifffile tagged as alpha is taken for {'alpha' if found else 'data'}"
-            ': to say which it is, save it with metadata={"axes": "YXC"}, or as PNG'
+            f"a fourth channel that tifffile tagged as alpha is taken for {kind}: to say which it "
+            'is, save data with metadata={"axes": "YXC"}, or alpha as PNG'
         )
     return found
 

@@ -85,6 +85,8 @@ class PictureHead(Head):
     def rendered(self, plane: Plane, outputs: Iterable[Output]) -> Picture:
         picture, pixels, series, conversion, _ = plane
         out = np.empty((*picture.size, conversion.channels), conversion.dtype)
+        if self.options.strength == 0 and not conversion.foreign:  # Scaling would round floats.
+            out[...], outputs = pixels, []
         for trip, area, y in outputs:
             trip.result.of(out)[area] = left(conversion, y, pixels[area], trip)
         return conversion.finish(out, picture, conversion.describe(series))

@@ -1,0 +1,97 @@
+"""Jobs that are broken off, repeated or run side by side."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pictures import TINY_OPTIONS, mask_folder, read, save, save_tiff
+
+import segtool as library
+from segtool.errors import SegtoolError
+from segtool.files import write_file, writing
+from segtool.inference.predictor import Predictor
+
+
+def damaged_for_now(path):
+    whole = path.read_bytes()
+    path.write_bytes(whole[:20])
+    return lambda: path.write_bytes(whole)
+
+
+def test_a_table_from_an_unfinished_job_is_written_again(segtool, run, photos):
+    command = "segment", photos, "--model", run(photos, masks=mask_folder(photos)).run
+    command += "--out", "out", "--csv", "a.csv"
+    mend = damaged_for_now(photos / "2.png")
+    assert segtool(*command).code == 1
+    mend()
+    assert segtool(*command).code == 0 and "2.png" in Path("a.csv").read_text()
+    assert segtool(*command, "--out", "other").fails_with("a.csv exists")
+
+
+def test_every_result_of_denoise_is_from_the_model_that_it_names(segtool, photos):
+    command, mend = (
+        ("denoise", photos, "--out", "out", "--minutes", 0.01),
+        damaged_for_now(photos / "2.png"),
+    )
+    assert segtool(*command).code == 1
+    mend()
+    model = segtool(*command, "--json").json["model"]
+    wanted = library.predict(model, read(photos / "0.png").pixels)
+    np.testing.assert_array_equal(read(Path("out/0.png")).pixels, wanted)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [(["0", "1"], "another process"), (["1", "2"], None)]
+)
+def test_a_second_job_never_replaces_the_firsts_results(
+    segtool, photos, model_file, monkeypatch, names, message
+):
+    options, write, second = ("--model", model_file, "--out", "out"), Predictor.write, []
+
+    def meanwhile(*given):
+        monkeypatch.setattr(Predictor, "write", write)
+        second.append(segtool("reconstruct", *(photos / f"{n}.png" for n in names), *options))
+        return write(*given)
+
+    monkeypatch.setattr(Predictor, "write", meanwhile)
+    first = segtool("reconstruct", photos, *options)
+    assert second[0].fails_with(message) if message else first.err.count("exists") == 2
+    assert (first.code, second[0].code) == ((0, 1) if message else (1, 0))
+    assert not list(Path("out").glob("*.lock"))
+
+
+def test_what_a_killed_writer_left_is_cleared_and_never_published(tmp_path):
+    killed = writing(tmp_path / "a")
+    killed.__enter__().write(b"half")
+    write_file(tmp_path / "a", b"whole")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
+    with pytest.raises(SegtoolError, match="another process"):
+        killed.__exit__(None, None, None)
+    assert (tmp_path / "a").read_bytes() == b"whole"
+
+
+def test_results_never_become_the_next_jobs_inputs(segtool, model_file):
+    save(Path("p/a.jpg")), save(Path("p/old/b.jpg"))
+    command = "reconstruct", "p", "--model", model_file, "--force", "--json", "--out"
+    for out in "p", "p/old":
+        assert segtool(*command, out).fails_with("new folder")
+    assert [len(segtool(*command, "p/new").json["images"]) for _ in range(2)] == [2, 2]
+
+
+def test_a_folder_whose_name_is_not_utf_8(segtool, tmp_path):
+    folder = save(tmp_path / os.fsdecode(b"caf\xe9") / "in" / "a.png").parent
+    command = "train", folder, "--out", folder.with_name("run"), "--json", "--steps"
+    assert segtool(*command, 1, "--masks", mask_folder(folder), *TINY_OPTIONS).json["finished"]
+    assert segtool(*command, 2, "--resume").json["steps"] == 2
+    done = segtool("segment", folder, "--model", folder.with_name("run"), "--out", "out", "--json")
+    assert len(done.json["images"]) == 1
+
+
+def test_a_file_with_no_data_has_no_score(segtool, model_file):
+    save(Path("in/land.png")), save_tiff(Path("in/sea.tif"), np.full((9, 9), np.nan, np.float32))
+    done = segtool("evaluate", "in", "--model", model_file, "--json")
+    assert [each["name"] for each in done.json["images"]] == ["land.png"] and "sea.tif" in done.err
+    command = "reconstruct", "in", "--model", model_file, "--out"
+    assert segtool(*command, "a", "--json").json["images"][1]["psnr"] is None
+    assert "100.00" not in segtool(*command, "b").out
