@@ -154,7 +154,12 @@ def test_imagejs_lut_for_16_bits_and_a_position_are_kept(tmp_path):
 def test_a_slice_that_was_saved_out_of_a_stack_is_whole_and_calibrated(tmp_path, compression):
     facts = {"imagej": True, "resolution": (2, 2), "metadata": {"axes": "ZYX", "unit": "nm"}}
     stack = save_tiff(tmp_path / "a.tif", numbers((6, 64, 64), "uint16"), **facts)
-    Image.open(stack).save(source := tmp_path / "b.tif", compression=compression, resolution=2)
+    Image.open(stack).save(
+        source := tmp_path / "b.tif",
+        compression=compression,
+        resolution=2,
+        description=tifffile.tiffcomment(stack),
+    )
     np.testing.assert_array_equal(
         tifffile.imread(out := unchanged(source)), tifffile.imread(stack)[0]
     )
