@@ -30,6 +30,7 @@ MODELS = {
     "unet-16": (partial(UNet, widths=(16, 32, 64, 128)), 128),
     "vgg16_bn": (vgg16_bn_features, 224),
     "resnet18": (models.resnet18, 224),
+    "resnet18-160": (models.resnet18, 160),
     "resnet50": (models.resnet50, 224),
     "mobilenet_v2": (models.mobilenet_v2, 224),
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segtool import nn, ops
-    from segtool.acceleration.views import accelerate
+    from segtool.acceleration.accelerated import accelerate
     from segtool.api import predict, train
     from segtool.bench.layers import profile_layers
     from segtool.model.network import build_model
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "accelerate": "acceleration.views",
+    "accelerate": "acceleration.accelerated",
     "build_model": "model.network",
     "load": "storage.model_file",
     "save": "storage.model_file",

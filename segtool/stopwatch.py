@@ -6,10 +6,11 @@ and charged to the call that made it. No tensor is wrapped, so in-place layers w
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -64,6 +65,9 @@ class Call:
     is_leaf: bool = True
     has_ops: bool = False
     spans: list[tuple[int, Any, Any]] = field(default_factory=list)
+    summary: str = ""
+    replaces: dict[str, nn.Module] = field(default_factory=dict)
+    """Those two are of a step that stands for several layers."""
 
     @property
     def label(self) -> str:
@@ -71,18 +75,27 @@ class Call:
         return self.name if self.is_leaf and self.name else f"{self.name} {OWN_OPS}".strip()
 
 
+class Use(NamedTuple):
+    """A use of a module inside a graph. All of its steps have the same `token`."""
+
+    module: nn.Module
+    token: Hashable
+
+
 class Recorder:
     """Records the passes that `model` makes inside a `with` block.
 
-    `others` names the modules that it calls, but does not hold.
+    The modules in `captured` get no hooks: they run inside graphs, which report each `step`.
     """
 
+    active: ClassVar[ContextVar["Recorder | None"]] = ContextVar("recorder", default=None)
+
     def __init__(
-        self, model: nn.Module, clock: Clock, others: Mapping[Any, str] | None = None
+        self, model: nn.Module, clock: Clock, captured: Collection[nn.Module] = ()
     ) -> None:
         self._clock = clock
-        named = {module: name for name, module in model.named_modules()} | dict(others or {})
-        self._modules = list(named)
+        named = {module: name for name, module in model.named_modules()}
+        self._modules = [module for module in named if module not in captured]
         # An accelerated module and its original are two objects with one dict.
         self._names = {id(vars(module)): name for module, name in named.items()}
         self.calls: list[Call] = []
@@ -91,6 +104,7 @@ class Recorder:
         self._started: Any = None
         self._stack: list[Call] = []
         self._uses = Counter[str]()
+        self._steps: dict[Use, Call] = {}
         self._claims: list[tuple[Call, Any]] = []
         self._handles: list[Any] = []
 
@@ -102,9 +116,11 @@ class Recorder:
                 ),
                 nn.Module.register_forward_hook(module, self._leave),
             ]
+        self._token = self.active.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.active.reset(self._token)
         while self._handles:
             self._handles.pop().remove()
 
@@ -115,10 +131,42 @@ class Recorder:
     def milliseconds(self, labels: Iterable[str] = ()) -> dict[str, list[float]]:
         """Forward and backward for each layer, or each of `labels`, summed over the passes."""
         times = {label: [0.0, 0.0] for label in labels or self.layers()}
-        for call in self.calls:
+        for call in dict.fromkeys(self.calls):
             for direction, start, end in call.spans if call.label in times else ():
                 times[call.label][direction] += self._clock.milliseconds(start, end)
         return times
+
+    def step(
+        self,
+        use: Use,
+        run: Callable[[], Any],
+        given: Any,
+        summary: str = "",
+        members: Sequence[Use] = (),
+    ) -> Any:
+        """Charges `run` to that use. With a `summary`, it has a row of its own, which stands for
+        the layers among `members`."""
+        self._pause(given)
+        layers = [call for call in map(self._call_for, members) if call.is_leaf]
+        call = self._call_for(use)
+        if summary:
+            name = call.name if call.is_leaf else self._numbered(f"{call.name} {summary}".strip())
+            replaces = {layer.name: layer.module for layer in layers}
+            call = Call(name, call.module, summary=summary, replaces=replaces)
+        self._stack.append(call)
+        self._start(call, FORWARD)
+        self._leave(use.module, given, result := run())
+        return result
+
+    def _call_for(self, use: Use) -> Call:
+        if use not in self._steps:
+            name = self._numbered(self._names[id(vars(use.module))])
+            self._steps[use] = Call(name, use.module, is_leaf=not use.module._modules)
+        return self._steps[use]
+
+    def _numbered(self, name: str) -> str:
+        self._uses[name] += 1
+        return f"{name} #{self._uses[name]}" if self._uses[name] > 1 else name
 
     def _start(self, call: Call, direction: int) -> None:
         self.running, self._started = (call, direction), self._clock.start()
@@ -129,17 +177,19 @@ class Recorder:
             call.spans.append((direction, self._started, self._clock.now()))
             self.running = None
 
-    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+    def _pause(self, given: Any) -> None:
+        """The caller made what is `given` to the layer that it is about to call."""
         self._stop()
         if self._stack:
             self._stack[-1].is_leaf = False
-            self._claim(self._stack[-1], (args, kwargs))
+            self._claim(self._stack[-1], given)
         else:
             self._uses.clear()
-        name = self._names[id(vars(module))]
-        self._uses[name] += 1
-        again = f" #{self._uses[name]}" if self._uses[name] > 1 else ""
-        self._stack.append(Call(name + again, module))
+            self._steps.clear()
+
+    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        self._pause((args, kwargs))
+        self._stack.append(Call(self._numbered(self._names[id(vars(module))]), module))
         self._start(self._stack[-1], FORWARD)
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:

@@ -1,8 +1,9 @@
-"""A run of a stock model's layers as one call. It holds those very layers, and so their weights."""
+"""A run of a stock model's layers as one call."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -21,73 +22,89 @@ class Window(NamedTuple):
         return self[:3] == ((2, 2), (2, 2), (0, 0))
 
 
-def why_library(conv: nn.Conv2d) -> str | None:
-    """Why torch's own convolution is kept, if it is."""
-    height, width = conv.kernel_size
-    if conv.groups != 1:
-        return "it is grouped"
-    if conv.stride != (1, 1):
-        return "it has a stride"
-    if conv.dilation != (1, 1):
-        return "it is dilated"
-    if height != width or height not in (3, 7):
-        return "its filter is not 3x3 or 7x7"
-    if conv.padding_mode != "zeros" or conv.padding not in ("same", (height // 2,) * 2):
-        return "it does not pad with zeros to the same size"
-    return None
-
-
 class Chain(nn.Module):
-    """Unpool, convolution, BatchNorm, ReLU and max pool, in that order and each optional.
+    """Unpool, convolution, BatchNorm, ReLU and max pool, in that order and each optional."""
 
-    With a pool, it gives the values and the switches.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, steps: list[str], pool: Window | None, why_library: str | None) -> None:
         super().__init__()
-        self.unpools = self.relu = self.rectified = self.ties = False
-        self.conv: nn.Conv2d | None = None
-        self.norm: nn.BatchNorm2d | None = None
-        self.pool: Window | None = None
-        self.name = ""
-        self.replaces: list[str] = []
-        """The names of the modules that it stands for, with " #2" for a second use."""
+        self.steps, self.pool = steps, pool
+        self.why_library = why_library
+        """Why torch runs its convolution, if it does."""
+        self.rectified = self.ties = False
 
     @property
     def summary(self) -> str:
-        parts = self.unpools, self.conv, self.norm, self.relu, self.pool
-        names = "unpool", "conv", "norm", "relu", "pool"
-        return " + ".join(name for name, part in zip(names, parts, strict=True) if part)
+        return " + ".join(self.steps)
 
     def forward(
-        self, x: Tensor, switches: ops.Switches | None = None, size: Sequence[int] | None = None
+        self,
+        x: Tensor,
+        unpool: tuple[ops.Switches, Sequence[int] | None] | None = None,
+        conv: tuple[Any, ...] | None = None,
+        norm: tuple[Any, ...] | None = None,
     ) -> Any:
-        conv, norm, relu, pool = self.conv, self.norm, self.relu, self.pool
-        ours = conv is not None and x.dim() == 4 and not why_library(conv)
-        if switches is not None:
+        """`conv` and `norm` are what `F.conv2d` and `F.batch_norm` take after their input.
+
+        With a pool, it gives the values and the switches.
+        """
+        relu, pool = "relu" in self.steps, self.pool
+        layer = _GivenNorm(*norm) if norm else None
+        ours = not self.why_library and x.dim() == 4
+        if unpool:
+            switches, size = unpool
             whole = tuple(size[-2:]) if size is not None else (2 * x.shape[-2], 2 * x.shape[-1])
             if x.shape != switches.shape or whole != switches.input_size:
                 x = F.max_unpool2d(x, switches.to_indices(), (2, 2), output_size=whole)
-            elif conv is not None and ours:
+            elif conv and ours:
+                weight, bias = conv[:2]
                 return ops.unpool_conv2d(
-                    x, switches, conv.weight, conv.bias, relu, None, self.rectified, norm=norm
+                    x, switches, weight, bias, relu, None, self.rectified, norm=layer
                 )
             else:
                 x = ops.max_unpool2d(x, switches)
-        if conv is not None and not ours:
-            x = conv.forward(as_channels_last(x) if x.dim() == 4 else x)
+        if conv and not ours:
+            x = torch.conv2d(as_channels_last(x) if x.dim() == 4 else x, *conv)
         halves = pool and pool.halves and (pool.rounds_up or not (x.shape[-2] | x.shape[-1]) & 1)
-        if conv is not None and ours:
+        if conv and ours:
             if halves:
-                return ops.conv_pool2d(x, conv.weight, conv.bias, relu, self.ties, norm=norm)
-            x = ops.conv2d(x, conv.weight, conv.bias, relu, self.ties, norm=norm)
-        elif norm is not None:
+                return ops.conv_pool2d(x, conv[0], conv[1], relu, self.ties, norm=layer)
+            x = ops.conv2d(x, conv[0], conv[1], relu, self.ties, norm=layer)
+        elif layer is not None:
             if halves and relu:
-                return ops.batch_norm_relu_pool2d(x, norm)
-            x = ops.batch_norm2d(x, norm, relu)
+                return ops.batch_norm_relu_pool2d(x, layer)
+            x = ops.batch_norm2d(x, layer, relu)
         elif relu:
             x = x.relu_()
         return ops.max_pool2d(x, *pool) if pool else x
+
+
+class _GivenNorm(nn.BatchNorm2d):
+    """`F.batch_norm`'s arguments as the layer that the ops take. It lasts for one call, and the
+    graph itself counts the batches."""
+
+    def __init__(
+        self,
+        mean: Tensor | None,
+        variance: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        training: bool,
+        momentum: float,
+        eps: float,
+    ) -> None:
+        vars(self).update(
+            running_mean=mean,
+            running_var=variance,
+            weight=weight,
+            bias=bias,
+            training=training,
+            momentum=momentum,
+            eps=eps,
+            affine=weight is not None,
+            track_running_stats=mean is not None,
+            num_features=None if mean is None else len(mean),
+            num_batches_tracked=None,
+        )
 
 
 def before_pooling(pooled: tuple[Tensor, ops.Switches]) -> Tensor:

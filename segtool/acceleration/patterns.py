@@ -1,61 +1,106 @@
-"""Knowing a layer in a graph, whether it was written as a module, a function or a method."""
+"""Knowing a layer in a graph. Dynamo has already turned modules into the functions they call."""
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.nn import functional as F
 
 from segtool.acceleration.chain import Window
-from segtool.acceleration.snapshot import has_hooks
 from segtool.ops.geometry import pair
 
-Layer = TypeVar("Layer", bound=nn.Module)
-
-NEED_STRIDES = "view", "view_as", "as_strided", "stride", "is_contiguous", "data_ptr"
 _RELUS = F.relu, F.relu_, torch.relu, torch.relu_, "relu", "relu_"
 _POOLS = F.max_pool2d, F.max_pool2d_with_indices, torch.max_pool2d
-_DRAWS = F.dropout, F.alpha_dropout, torch.rand_like, torch.randn_like, torch.bernoulli
-_SHAPE_METHODS, _SHAPE_ATTRIBUTES = ("size", "dim"), ("shape", "ndim", "dtype", "device")
 
 
-def why_not_plain(module: nn.Module) -> str | None:
-    """Why a layer must be called as it is, if it must."""
-    if has_hooks(module):
-        return "it has hooks"
-    if "forward" in vars(module) or type(module) is not getattr(nn, type(module).__name__, None):
-        return f"it is a changed {type(module).__name__}"
-    return None
-
-
-def layer(node: Node, kind: type[Layer]) -> Layer | None:
-    module = node.meta.get("module")
-    if module is None or type(module) is not kind or why_not_plain(module) or not node.args:
-        return None
-    return module
+def example(node: Any) -> Any:
+    """What the stock model has there, without the data."""
+    return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
 def is_relu(node: Node) -> bool:
-    return bool(node.args) and (node.target in _RELUS or layer(node, nn.ReLU) is not None)
+    return bool(node.args) and node.target in _RELUS
 
 
 def is_query(node: Node) -> bool:
-    """Whether it reads no more of a tensor than its shape and kind."""
-    if node.target is operator.getitem:
-        return isinstance(node.args[0], Node) and is_query(node.args[0])
+    """Whether it reads no more of a tensor than its shape."""
     if node.target is getattr:
-        return node.args[1] in _SHAPE_ATTRIBUTES
-    return node.op == "call_method" and node.target in _SHAPE_METHODS
+        return bool(node.args[1] == "shape")
+    return node.op == "call_method" and node.target in ("size", "numel")
 
 
-def draws_in_memory_order(node: Node) -> bool:
-    """Whether the same seed would give it other numbers in another layout."""
-    if isinstance(module := node.meta.get("module"), nn.Dropout | nn.AlphaDropout | nn.RReLU):
-        return module.training
-    return node.target in _DRAWS and node.kwargs.get("training", True) is not False
+def is_aside(node: Node) -> bool:
+    """Whether it may stand between two layers of a chain: it works out a size, reads a setting,
+    or counts a BatchNorm's batches."""
+    if node.target in ("add_", "item"):
+        source: Any = node.args[0]
+        is_number = source.op == "placeholder" and example(source).dim() == 0
+        return is_number and node.all_input_nodes == [source]
+    is_arithmetic = getattr(node.target, "__module__", "") == operator.add.__module__
+    return is_query(node) or (is_arithmetic and isinstance(example(node), torch.SymInt | int))
+
+
+def conv_of(node: Node) -> tuple[Any, ...] | None:
+    """A convolution's arguments after its input."""
+
+    def read(
+        _: Node,
+        weight: Node,
+        bias: Node | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: Any = 1,
+    ) -> tuple[Any, ...]:
+        return weight, bias, stride, padding, dilation, groups
+
+    return _bound(read, node) if node.target is F.conv2d else None
+
+
+def why_library(node: Node) -> str | None:
+    """Why torch's own convolution is kept, if the node is one and it is."""
+    if (conv := conv_of(node)) is None:
+        return None
+    weight, _, stride, padding, dilation, groups = conv
+    outputs, inputs, height, width = map(int, example(weight).shape)
+    if groups != 1:
+        return "it is grouped"
+    if _pair(stride) != (1, 1):
+        return "it has a stride"
+    if _pair(dilation) != (1, 1):
+        return "it is dilated"
+    if height != width or height not in (3, 7):
+        return "its filter is not 3x3 or 7x7"
+    if padding != "same" and _pair(padding) != (height // 2,) * 2:
+        return "it does not pad with zeros to the same size"
+    # The CPU's kernels would copy it first, and that takes longer than these few products.
+    is_copied = example(weight).is_cpu and not example(weight).is_contiguous()
+    if is_copied and example(node).numel() // outputs < 0.6 * min(inputs, outputs):
+        return "its channels_last filter is large for so few pixels"
+    return None
+
+
+def norm_of(node: Node) -> tuple[Any, ...] | None:
+    """A 2-D BatchNorm's arguments after its input."""
+
+    def read(
+        x: Node,
+        running_mean: Node | None,
+        running_var: Node | None,
+        weight: Node | None = None,
+        bias: Node | None = None,
+        training: Any = False,
+        momentum: Any = 0.1,
+        eps: Any = 1e-5,
+    ) -> tuple[Any, ...] | None:
+        terms = running_mean, running_var, weight, bias, training, momentum, eps
+        return terms if example(x).dim() == 4 else None
+
+    return _bound(read, node) if node.target is F.batch_norm else None
 
 
 def pool_of(node: Node) -> tuple[Window, bool] | None:
@@ -71,12 +116,9 @@ def pool_of(node: Node) -> tuple[Window, bool] | None:
         return_indices: bool = False,
     ) -> tuple[Window, bool] | None:
         window = _window(kernel_size, stride, padding, ceil_mode)
-        indexed = return_indices or node.target is F.max_pool2d_with_indices
-        return (window, indexed) if window and dilation in (1, (1, 1), [1, 1]) else None
+        indexed = isinstance(example(node), tuple | list)
+        return (window, indexed) if window and _pair(dilation) == (1, 1) else None
 
-    if (m := layer(node, nn.MaxPool2d)) is not None:
-        terms = m.kernel_size, m.stride, m.padding, m.dilation, m.ceil_mode, m.return_indices
-        return read(node, *terms)
     return _bound(read, node) if node.target in _POOLS else None
 
 
@@ -94,23 +136,25 @@ def unpool_of(node: Node) -> tuple[Node, Node, Any] | None:
         window = _window(kernel_size, stride, padding, False)
         return (x, indices, output_size) if window and window.halves else None
 
-    def read_module(x: Node, indices: Node, output_size: Any = None) -> Any:
-        assert m is not None
-        return read(x, indices, m.kernel_size, m.stride, m.padding, output_size)
-
-    if (m := layer(node, nn.MaxUnpool2d)) is not None:
-        return _bound(read_module, node)
     return _bound(read, node) if node.target is F.max_unpool2d else None
 
 
 def _bound(read: Callable[..., Any], node: Node) -> Any:
-    return read(*node.args, **node.kwargs) if node.args else None
+    """None where a subclass of Tensor may give the call another meaning."""
+    values = map(example, node.all_input_nodes)
+    is_plain = all(type(v) is FakeTensor or not isinstance(v, Tensor) for v in values)
+    return read(*node.args, **node.kwargs) if node.args and is_plain else None
+
+
+def _pair(size: Any) -> tuple[int, int] | None:
+    """None if it is worked out as the model runs."""
+    try:
+        return pair("", "", size, 0)
+    except (TypeError, ValueError):
+        return None
 
 
 def _window(kernel: Any, stride: Any, padding: Any, rounds_up: Any) -> Window | None:
-    """None if it is worked out as the model runs, or is one that torch will refuse."""
-    try:
-        sizes = [pair("", "", size, 0) for size in (kernel, stride or kernel, padding)]
-        return None if isinstance(rounds_up, Node) else Window._make([*sizes, bool(rounds_up)])
-    except (TypeError, ValueError):
-        return None
+    sizes = [*map(_pair, (kernel, stride or kernel, padding))]
+    is_fixed = all(sizes) and not isinstance(rounds_up, Node)
+    return Window._make([*sizes, bool(rounds_up)]) if is_fixed else None

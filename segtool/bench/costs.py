@@ -101,6 +101,11 @@ class _Counter(TorchDispatchMode):
         super().__init__()
         self._recorder, self._costs = recorder, costs
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise Dynamo would leave an accelerated model to its stock layers."""
+        return True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         outputs, name = tensors_in(result), func.name().partition(".")[0]

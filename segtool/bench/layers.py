@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_map_only
 
-from segtool.acceleration.chain import Chain
-from segtool.acceleration.views import accelerate, report
+from segtool.acceleration.accelerated import accelerate, captured_modules, original, report
 from segtool.bench.costs import Ceilings, Cost, count_costs, measure_ceilings
 from segtool.bench.foreign import copy_of
 from segtool.bench.layer_table import PrintableProfile
@@ -49,6 +48,7 @@ def profile_layers(
     if vs_torch and not isinstance(model, Network):
         ours = accelerate(ours, quiet=True)
     subjects = [_Subject(ours, given, backward, clock)]
+    said = str(report(ours)) if vs_torch and not isinstance(model, Network) else ""
     if vs_torch:
         subjects.append(_stock_subject(model, given, backward, clock))
     ceilings = measure_ceilings(device, seconds / 10)
@@ -60,7 +60,7 @@ def profile_layers(
         subject.profile(samples[i, False], samples[i, True], ceilings)
         for i, subject in enumerate(subjects)
     )
-    profile.torch = stock[0] if stock else None
+    profile.torch, profile.acceleration = stock[0] if stock else None, said
     return profile
 
 
@@ -85,7 +85,7 @@ class _Subject:
         except Exception as error:  # This runs the user's own code.
             shapes = ", ".join(map(str, self._shapes))
             raise SegtoolError(f"the model fails on {shapes}: {first_line(error)}") from error
-        self._report = report(model)
+        self._captured = captured_modules(model)
         self._census = self._recorder()
         self._costs = count_costs(model, self._census, self.run)
 
@@ -113,7 +113,7 @@ class _Subject:
         return recorder.milliseconds(self._census.layers())
 
     def _recorder(self) -> Recorder:
-        return Recorder(self._model, self._clock, self._report.rows)
+        return Recorder(self._model, self._clock, self._captured)
 
     def _seed(self, out: Tensor) -> Tensor:
         if (key := (out.shape, out.dtype)) not in self._seeds:
@@ -126,7 +126,7 @@ class _Subject:
     ) -> Profile:
         rows = []
         for call, row in _rows(self._census, passes).items():
-            row.replaces = self._report.chains.get(call.module, [])
+            row.replaces = [*call.replaces]
             rows.append(_with_cost(row, self._costs[call.label], ceilings))
         total, device = _times(totals), tensors_in(self._given)[0].device
         return PrintableProfile(
@@ -146,7 +146,7 @@ def _stock_subject(model: nn.Module, given: Arguments, backward: bool, clock: Cl
     def stock_copy() -> Any:
         if isinstance(model, Network):
             return model.stock()
-        return copy_of(getattr(model, "_viewed", model))
+        return copy_of(original(model))
 
     def turned(x: Tensor) -> Tensor:
         return x if is_lazy(x) or x.dim() != 4 else as_channels_last(x)
@@ -187,15 +187,14 @@ def _rows(recorder: Recorder, passes: list[dict[str, list[float]]]) -> dict[Call
 def _row(call: Call, samples: list[list[float]]) -> Row:
     module = call.module
     kind = getattr(module, "original_name", type(module).__name__)  # TorchScript's.
-    if isinstance(module, Chain) or (
-        call.is_leaf and isinstance(getattr(module, "spec", 0), Block)
-    ):
-        kind = getattr(module, "spec", module).summary
+    if call.is_leaf and isinstance(spec := getattr(module, "spec", None), Block):
+        kind = spec.summary
+    layers = call.replaces.values() if call.summary else [module]
     return Row(
         name=call.label,
-        kind=kind,
+        kind=call.summary or kind,
         output_shape=call.shape,
-        parameters=sum(p.numel() for p in module.parameters(recurse=call.is_leaf)),
+        parameters=sum(p.numel() for m in layers for p in m.parameters(recurse=call.is_leaf)),
         **_times(samples).model_dump(),
     )
 

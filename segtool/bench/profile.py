@@ -67,6 +67,8 @@ class Profile(BaseModel):
     """Measured with no hooks on the model."""
     totals_ms: list[float] = Field(default=[], exclude=True)
     """Each sample of `total`. They are not saved."""
+    acceleration: str = Field(default="", exclude=True)
+    """What `accelerate` fused, and what it left alone. It is not saved."""
     torch: "Profile | None" = None
     """The same model on stock layers."""
 

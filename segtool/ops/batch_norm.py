@@ -99,10 +99,15 @@ def scale_and_shift(
 
 def is_fixed(norm: torch.nn.BatchNorm2d, channels: int, like: Tensor) -> bool:
     """Whether `norm` is a plain scale and shift, for that many channels of such a tensor."""
-    if norm.training or not (norm.affine and norm.track_running_stats):
+    if norm.training or not _is_complete(norm):
         return False
     weight, dtypes = norm.weight, (like.dtype, torch.promote_types(like.dtype, torch.float32))
     return weight.shape == (channels,) and weight.dtype in dtypes and weight.device == like.device
+
+
+def _is_complete(norm: torch.nn.BatchNorm2d) -> bool:
+    """Whether it has a weight, a bias and running statistics."""
+    return norm.affine and norm.bias is not None and norm.track_running_stats
 
 
 def _fusable(x: Tensor, kernel: str) -> bool:
@@ -121,8 +126,7 @@ def _is_learning(x: Tensor, norm: torch.nn.BatchNorm2d) -> bool:
     """Whether `norm` uses the batch's statistics, in the way that the kernels do."""
     return (
         norm.training
-        and norm.affine
-        and norm.track_running_stats
+        and _is_complete(norm)
         and norm.weight.dtype == torch.float32
         and norm.weight.device == x.device
         and x.shape[1] == norm.num_features
@@ -146,12 +150,13 @@ def _normalise(
     x: Tensor, norm: torch.nn.BatchNorm2d, relu: bool, pool: bool
 ) -> tuple[Tensor, Tensor]:
     assert norm.running_mean is not None and norm.running_var is not None
-    assert norm.num_batches_tracked is not None
     x = as_channels_last(x)
     mean, variance = _moments(x.detach())
     count = x.numel() // x.shape[1]
-    norm.num_batches_tracked.add_(1)
-    rate = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+    rate: Any = norm.momentum
+    if norm.num_batches_tracked is not None:
+        norm.num_batches_tracked.add_(1)
+        rate = 1 / norm.num_batches_tracked if rate is None else rate
     norm.running_mean.lerp_(mean, rate)
     norm.running_var.lerp_(variance * (count / (count - 1)), rate)
     inverse_deviation = (variance + norm.eps).rsqrt()

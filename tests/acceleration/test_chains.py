@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torchvision import models
 
 from segtool import accelerate
-from segtool.acceleration.views import report
+from segtool.acceleration.accelerated import report
 
 
 def assert_near(ours, theirs, tolerance=1e-4):
@@ -95,6 +95,7 @@ LAYERS = st.sampled_from(
         lambda: nn.BatchNorm2d(6),
         lambda: nn.BatchNorm2d(6, affine=False, momentum=None),
         lambda: nn.BatchNorm2d(6, track_running_stats=False),
+        lambda: nn.BatchNorm2d(6, **{"bias": False} if torch.__version__ >= "2.14" else {}),
         lambda: nn.ReLU(),
         lambda: nn.ELU(),
         lambda: nn.MaxPool2d(2),
@@ -132,6 +133,14 @@ def test_resnet_keeps_its_strided_convolutions_and_says_so(capsys):
     said = capsys.readouterr().err
     assert "8 x conv-norm, 5 x conv-norm-relu" in said
     assert "Left alone, as it has a stride: conv1, layer2.0.conv1," in said
+
+
+def test_a_convolution_that_would_get_slower_is_left_alone():
+    model = nn.Conv2d(64, 64, 3, padding=1).to(memory_format=torch.channels_last)
+    fast = accelerate(model, quiet=True)
+    for side, chains in (4, 0), (16, 1), (5, 0):
+        assert_near(fast(x := torch.rand(1, 64, side, side)), model(x))
+        assert len(report(fast).chains) == chains
 
 
 def test_a_model_with_nothing_to_gain_runs_as_it_was(capsys):

@@ -132,10 +132,9 @@ def test_an_accelerated_model_has_a_row_for_each_chain_with_its_stock_rows():
     model = nn.Sequential(block(), nn.MaxPool2d(2), branching, block(), nn.Conv2d(8, 2, 1))
     for subject in model, accelerate(copy.deepcopy(model), quiet=True):
         result = profile(subject, torch.rand(2, 8, 8, 8), vs_torch=True)
-        rows = [(r.name, [s.name for s in result.stock_rows(r)]) for r in result.layers[:4]]
+        rows = [(r.name, [s.name for s in result.stock_rows(r)]) for r in result.layers[:3]]
         assert rows == [
             ("0.0", ["0.0", "0.1", "0.2", "1"]),
-            ("2", ["2"]),
             ("3.0", ["3.0", "3.1", "3.2"]),
             ("4", ["4"]),
         ]

@@ -11,7 +11,7 @@ from pictures import as_tensor, photo, random_model, read, save
 from torch import nn
 
 from segtool import accelerate, predict
-from segtool.acceleration.views import report
+from segtool.acceleration.accelerated import report
 from segtool.inference.jobs import Job
 from segtool.inference.predictor import Predictor
 from segtool.inference.tiles import cut

@@ -68,7 +68,6 @@ def layers(
         raise UsageError("--fail-above needs --baseline")
     height, width = options.parse_size(size) or (128, 128)
 
-    from segtool.acceleration.views import accelerate, report
     from segtool.bench import figures, foreign, subject
     from segtool.bench.baseline import compare_profiles, read_profile, require_no_slower
     from segtool.bench.layer_table import show_layers
@@ -101,13 +100,11 @@ def layers(
         with exact_float32(), computing_in(where, dtype):
             return _aside(call, *args, **kwargs)
 
-    if module and vs:
-        network = accelerate(network, quiet=True)
-        for remark in str(measured(report, network)).splitlines():
-            output.say("accelerate", remark)
     run = partial(measured, profile_layers, network, *given, backward=not inference)
     profile = run(vs_torch=bool(vs), seconds=seconds)
 
+    for remark in profile.acceleration.splitlines():
+        output.say("accelerate", remark)
     if not (inference or profile.total.backward_ms):
         output.say("warning", "nothing that the model returns has a gradient: no backward pass ran")
     comparison = compare_profiles(saved, profile) if saved else None

@@ -1,10 +1,14 @@
 """An accelerated model stays the model that its Python code describes."""
 
 import copy
+import inspect
 import io
 import random
 import threading
+from collections import deque
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -13,10 +17,10 @@ from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 from segtool import accelerate
-from segtool.acceleration.views import report
+from segtool.acceleration.accelerated import report
 
 X = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-KEPT = []
+KEPT, SCALE = [], [1.0]
 
 
 def close(ours, theirs):
@@ -32,6 +36,7 @@ class Net(nn.Module):
         super().__init__()
         self.blocks, self.body = nn.ModuleList([block()]), body
         self.scale, self.calls, self.seen = 2.0, 0, []
+        self.recent, self.array = deque([1], maxlen=2), np.ones(2)
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("unsaved", torch.ones(()), persistent=False)
         self.unused = nn.Linear(1, 1)
@@ -68,6 +73,16 @@ def remember(self, x):
     return x * len(self.seen)
 
 
+def queue(self, x):
+    self.recent.append(len(self.recent) + 1)
+    return x * sum(self.recent)
+
+
+def count_in_numpy(self, x):
+    self.array += 1
+    return x * self.array[0]
+
+
 def keep(self, x):
     KEPT.append(x)
     return x
@@ -92,46 +107,124 @@ def swallow(self, x):
         return x
 
 
+def write_through_another_name(self, x):
+    other = F.dropout((x + 1).mul_(2), training=False)
+    same = other.add_(-3)
+    other.flatten(1).clamp_(max=0.1)
+    return same
+
+
+def constrain(self, x):
+    weight = self.blocks[0][0].weight
+    weight.data = weight.data.renorm(2, 0, 0.25)
+    return self.blocks[0](x)
+
+
+def leave_a_loop(self, x):
+    for _ in range(3):
+        if (x := self.blocks[0](x)).mean() > 9:
+            break
+    return x
+
+
+def viewing_gradient(self, x):
+    class Viewing(Reversed):
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.view(-1).flip(0).view(grad.shape)
+
+    return self.blocks[0](Viewing.apply(x))
+
+
+def checkpointed(self, x):
+    return checkpoint(lambda x: F.dropout(self.blocks[0](x)), x, use_reentrant=False)
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("body", "reason"),
+    "body",
     [
-        (lambda self, x: x if x.mean() > 9 else -x, "it branches on a tensor or its size"),
-        (swallow, "it branches on a tensor or its size"),
-        (lambda self, x: sum(x), "it loops over a tensor or its size"),
-        (lambda self, x: x * len(x), "fx cannot follow it"),
-        (lambda self, x: x * random.random(), "it draws random numbers"),
-        (lambda self, x: x * torch.rand(1), "it makes a tensor of its own"),
-        (lambda self, x: x if isinstance(x, torch.Tensor) else -x, "it asks for a value's type"),
-        (lambda self, x: x if torch.is_tensor(x) else -x, "it asks for a value's type"),
-        (lambda self, x: Reversed.apply(x), "it has a gradient of its own"),
-        (lambda self, x: checkpoint(torch.sin, x, use_reentrant=False), ""),
-        (half_frozen, "it changes the gradient mode"),
-        (write_through_a_view, "it writes through a view"),
-        (count, "it changes an attribute"),
-        (remember, "it changes an attribute"),
-        (keep, "it keeps a tensor for later"),
+        lambda self, x: x if x.mean() > 9 else -x,
+        lambda self, x: sum(x),
+        lambda self, x: x * random.random() * torch.rand(1) * np.random.rand(),
+        lambda self, x: x * torch.randn_like(x),
+        lambda self, x: x if type(x) is torch.Tensor and type(self) is Net else -x,
+        lambda self, x: x * x.detach().numpy().ravel("K")[5],
+        lambda self, x: Reversed.apply(x),
+        lambda self, x: torch.vmap(torch.sin)(x),
+        lambda self, x: x * self.steps.add_(1),
+        lambda self, x: x * random.sample(range(1, 9), 2)[0],
+        lambda self, x: x * next(self.numbers),
+        queue,
+        count_in_numpy,
+        swallow,
+        half_frozen,
+        write_through_a_view,
+        write_through_another_name,
+        count,
+        remember,
+        keep,
+        constrain,
+        leave_a_loop,
+        viewing_gradient,
+        checkpointed,
     ],
 )
-def test_code_that_a_graph_would_miss_still_runs_and_its_blocks_are_fused(body, reason):
+def test_whatever_the_code_does_it_does_on_each_call_and_its_blocks_are_fused(body):
     stock = copy.deepcopy(model := Net(body))
     fast = accelerate(model, quiet=True)
-    for seed in range(2):
+    for each in model, stock:
+        each.numbers = (n for n in range(1, 9))
+    for seed in range(3):
         results = []
         for each in fast, stock:
-            random.seed(seed), torch.manual_seed(seed)
+            random.seed(seed), torch.manual_seed(seed), np.random.seed(seed)
             out = each(x := X.clone().requires_grad_())["out"]
-            results.append([out, torch.autograd.grad(out.square().sum(), x), each.calls])
+            gradient = torch.autograd.grad(out.square().sum(), x)
+            results.append([out, gradient, each.calls, each.seen, each.state_dict()])
         close(*results)
-    found = report(fast)
-    assert found.left[""].startswith(reason)
-    assert [*found.chains.values()] == [["blocks.0.0", "blocks.0.1", "blocks.0.2"]]
-    assert "isinstance" not in globals()
+    assert {chain.summary for chain in report(fast).chains} == {"conv + norm + relu"}
+    assert not any("_compiled_call_impl" in vars(module) for module in model.modules())
 
 
-def test_a_buffer_that_the_code_updates_is_updated_once_a_call():
-    fast = accelerate(Net(lambda self, x: x * self.steps.add_(1)), quiet=True)
-    fast(X), fast(X)
-    assert fast.steps == 2 and not report(fast).left
+def test_settings_are_followed_wherever_they_are_kept():
+    model = Net(lambda self, x: x / self.config.options["head"][0] * SCALE[0]).eval()
+    model.config = SimpleNamespace(options={"head": [1.0]})
+    fast = accelerate(model, quiet=True)
+    for value in 1.0, 2.0, 3.0:
+        for holder in model.config.options["head"], SCALE:
+            holder[0] = value
+            close(fast(X), model(X))
+
+
+def test_a_wrapped_forward_and_a_hook_on_all_modules_are_obeyed():
+    stock = copy.deepcopy(model := block().eval())
+    fast = accelerate(model, quiet=True)
+    fast(X)
+    with nn.modules.module.register_module_forward_hook(lambda _, x, out: out + 1):
+        close(fast(X), stock(X))
+    for pick in lambda m: m[0], lambda m: m:
+        for each in pick(fast), pick(stock):
+            each.forward = lambda x, inner=each.forward: 2 * inner(x)
+        close(fast(X), stock(X))
+        assert report(fast).chains
+
+
+def test_a_call_that_fails_raises_the_models_own_error_and_the_next_is_fused():
+    fast = accelerate(model := Net(), quiet=True)
+    with pytest.raises(RuntimeError, match="to have 3 channels, but got 2"):
+        fast(X[:, :2])
+    close(fast(X), model(X))
+    assert report(fast).chains
+
+
+def test_it_is_a_backend_of_torch_compile():
+    model = block().eval()
+    compiled, expected = torch.compile(model, backend="segtool", dynamic=True), model(X)
+    compiled(X)
+    with torch.profiler.profile() as seen:
+        close(compiled(X), expected)
+    assert not {"aten::conv2d", "aten::batch_norm"} & {event.name for event in seen.events()}
 
 
 def test_arguments_modes_and_later_changes_are_followed():
@@ -161,10 +254,9 @@ def test_hooks_run_whenever_they_were_added():
     hook = model.blocks[0][0].register_forward_hook(lambda _, x, out: seen.append(out) or -out)
     close(fast(X), model(X))
     close(*seen)
-    assert report(fast).left["blocks.0.0"] == "it has hooks"
     hook.remove()
-    fast(X)
-    assert not report(fast).left
+    close(fast(X), model(X))
+    assert len(seen) == 2
 
 
 def test_what_a_child_leaves_in_an_attribute_is_never_stale():
@@ -185,6 +277,7 @@ def test_what_a_child_leaves_in_an_attribute_is_never_stale():
 def test_it_is_still_the_model():
     fast = accelerate(model := Net().eval(), quiet=True)
     assert isinstance(fast, Net) and fast.describe() == "scale 2.0" and repr(fast) == repr(model)
+    assert inspect.signature(fast.forward) == inspect.signature(model.forward)
     assert [*fast.state_dict()] == [*model.state_dict()]
     assert all(a is b for a, b in zip(fast.parameters(), model.parameters(), strict=True))
     assert type(model) is Net and type(model.blocks[0]) is nn.Sequential
@@ -211,7 +304,7 @@ def test_code_that_asks_for_exact_types_sees_the_stock_ones():
             return next(layer for layer in self if type(layer) is nn.Conv2d)(x if len(x) else -x)
 
     fast, seen = accelerate(model := Picking(*block()), quiet=True), []
-    assert torch.equal(fast(X), model(X))
+    close(fast(X), model(X))
     fast.apply(lambda module: seen.append(type(module)))
     assert nn.Conv2d in seen and [*fast.modules()] == [*model.modules()]
 
@@ -247,17 +340,23 @@ def test_other_tools_see_the_stock_model():
     ("make", "said"),
     [
         (lambda: nn.Sequential(nn.LazyConv2d(3, 3, padding=1), nn.ReLU()), "lazy layers"),
-        (lambda: nn.Sequential(nn.utils.weight_norm(block()[0]), block()), "it has hooks: 0"),
-        (lambda: nn.Sequential(parametrizations.weight_norm(block()[0]), block()), "changed"),
+        (
+            lambda: nn.Sequential(nn.utils.weight_norm(block()[0]), block()),
+            "1 x conv, 1 x conv-norm-relu",
+        ),
+        (
+            lambda: nn.Sequential(parametrizations.weight_norm(block()[0]), block()),
+            "1 x conv, 1 x conv-norm-relu",
+        ),
         (lambda: torch.jit.script(block()), "TorchScript"),
-        (lambda: nn.Linear(8, 2), "no plain nn.Conv2d"),
+        (lambda: nn.Linear(8, 2), "no nn.Conv2d"),
     ],
 )
 def test_unusual_layers_work_and_are_named(make, said, capsys):
     fast = accelerate(model := make())
-    assert said in capsys.readouterr().err
     for _ in range(2):
         close(fast(X), model(X))
+    assert said in capsys.readouterr().err
 
 
 def test_another_thread_can_run_a_model_while_this_one_is_read():
@@ -268,5 +367,5 @@ def test_another_thread_can_run_a_model_while_this_one_is_read():
         thread.start(), thread.join()
         return x
 
-    accelerate(Net(body))
+    accelerate(Net(body))(X)
     assert torch.equal(results[0], other(X))

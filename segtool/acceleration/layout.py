@@ -1,0 +1,100 @@
+"""Chains give channels_last. Whatever could tell gets the layout that the stock model has."""
+
+import operator
+from typing import Any
+
+from torch import Tensor, fx, nn
+from torch.fx import Node
+from torch.nn import functional as F
+
+from segtool.acceleration.chain import before_pooling
+from segtool.acceleration.patterns import example, is_query
+
+# They make no view, and no random numbers, which are drawn in the order of memory.
+_INDIFFERENT = """
+    add sub mul truediv div iadd isub imul itruediv neg abs pow square sqrt exp clamp mean sum amax
+    relu relu6 leaky_relu prelu elu selu gelu silu mish hardswish hardsigmoid hardtanh softplus
+    sigmoid tanh cat concat pad interpolate pixel_shuffle conv2d conv_transpose2d batch_norm
+    group_norm max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d
+"""
+_NAMES = {name + end for name in _INDIFFERENT.split() for end in ("", "_")}
+_DROPOUTS = F.dropout, F.dropout2d, F.alpha_dropout
+
+
+def restore_layout(graph: fx.Graph) -> None:
+    """Follows each tensor that a chain may have turned. From the first use that could tell, every
+    name for that tensor stands for one copy in the stock layout, so that no write is lost."""
+    names: dict[Node, list[Node]] = {}
+    order = {node: i for i, node in enumerate(graph.nodes)}
+    for node in order:
+        turned = [source for source in node.all_input_nodes if source in names]
+        if is_query(node) or node.target is before_pooling:
+            continue
+        if "chain" in node.meta:
+            _restore(graph, [s for s in turned if s is not node.args[0]], node, names, order)
+            names[node] = [node]
+        elif turned and (_is_indifferent(node) or _is_idle(node) or _is_part(node)):
+            same = (names[source] for source in turned if example(source) is example(node))
+            if "switches" not in node.meta:
+                names[node] = next(same, [])
+                names[node].append(node)
+        else:
+            _restore(graph, turned, node, names, order)
+    first = next(node for node in order if node.op != "placeholder")
+    with graph.inserting_before(first):
+        for node in order:
+            x = example(node) if node.op == "placeholder" else None
+            if _is_planar(x) and not isinstance(x, nn.Parameter):
+                graph.call_function(_planar_gradient, (node,))
+
+
+def _restore(
+    graph: fx.Graph,
+    sources: list[Node],
+    reader: Node,
+    names: dict[Node, list[Node]],
+    order: dict[Node, int],
+) -> None:
+    for source in sources:
+        if source not in names:
+            continue
+        aliases = names[source]
+        for alias in aliases:
+            del names[alias]
+        if _is_planar(example(source)):
+            with graph.inserting_before(reader):
+                planar = graph.call_function(_planar, (source,))
+            for alias in aliases:
+                alias.replace_all_uses_with(planar, lambda u: order.get(u, -1) >= order[reader])
+
+
+def _is_indifferent(node: Node) -> bool:
+    home = getattr(node.target, "__module__", None) or "torch"
+    known = home.partition(".")[0] in ("torch", operator.add.__module__)
+    name = getattr(node.target, "__name__", node.target)
+    return node.op.startswith("call_") and known and name in _NAMES and "out" not in node.kwargs
+
+
+def _is_idle(node: Node) -> bool:
+    """Dropout in eval mode."""
+    return node.target in _DROPOUTS and not node.kwargs.get("training", (*node.args, True, True)[2])
+
+
+def _is_part(node: Node) -> bool:
+    """One of a pool's two results."""
+    return node.target is operator.getitem and not isinstance(example(node.args[0]), Tensor)
+
+
+def _is_planar(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dim() in (3, 4) and x.is_contiguous()
+
+
+def _planar(x: Tensor) -> Tensor:
+    """`contiguous` would keep the strides of sides that are 1 long, and later layers heed those."""
+    return x.contiguous().view(-1).view(x.shape) if x.is_contiguous() else x.contiguous()
+
+
+def _planar_gradient(x: Tensor) -> None:
+    """The backward pass of an `autograd.Function` that made it may count on that."""
+    if x.grad_fn is not None:
+        x.register_hook(lambda grad: grad if grad is None else grad.contiguous())
