@@ -52,4 +52,6 @@ if __name__ == "__main__":
         "segtool": lambda x: segtool.predict(model, x).ravel(),
     }.items():
         found = np.concatenate([predict(picture) for picture, _ in test])
-        print(f"{name}: Dice of each class {f1_score(truth, found, average=None).round(3)}")
+        areas = np.array([(found == v).sum() / (truth == v).sum() for v in np.unique(truth)])
+        dice = f1_score(truth, found, average=None)
+        print(f"{name}: Dice of each class {dice.round(3)}, area over the true {areas.round(2)}")

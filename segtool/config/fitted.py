@@ -98,6 +98,8 @@ class FittedMasks(Section):
     unlabelled: Swatch | None = None
     """What `ignore` stood for in the training masks."""
     snapped: bool = False
+    sparse: bool = False
+    """The masks are strokes, which leave most pixels unlabelled."""
 
     @property
     def shares(self) -> list[float]:

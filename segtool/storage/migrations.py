@@ -43,6 +43,11 @@ def model_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
     return header
 
 
+def model_from_3(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 3's config lacks `masks.sparse`, whose default is how it was trained."""
+    return header
+
+
 def checkpoint_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
     """Version 2 kept the optimiser's means and covariances outside its bases."""
     for number in {name.split(".")[2] for name in tensors if name.startswith("optimizer.basis.")}:

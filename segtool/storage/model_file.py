@@ -10,10 +10,10 @@ from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.model.network import Backend, Network
 from segtool.storage.container import Format, digest, kind_of, read_container, write_container
-from segtool.storage.migrations import model_from_1, model_from_2
+from segtool.storage.migrations import model_from_1, model_from_2, model_from_3
 
 MODEL_FILE = "model.safetensors"
-MODEL = Format("model", (model_from_1, model_from_2))
+MODEL = Format("model", (model_from_1, model_from_2, model_from_3))
 
 
 def model_path(path: str | os.PathLike[str]) -> Path:

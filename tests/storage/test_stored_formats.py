@@ -114,6 +114,13 @@ def test_a_version_4_checkpoint_knows_its_preset(segtool):
     assert segtool(*command, "denoise", "--json").json["steps"] == 12
 
 
+def test_a_version_4_model_and_a_version_3_code(segtool):
+    segtool(
+        "decode", V4 / "code.safetensors", "--model", V4 / "model.safetensors", "--out", "a.png"
+    )
+    assert_expected("a.png", V4 / "expected.png")
+
+
 def test_profile():
     assert read_profile(V1 / "profile.json").layers[0].output_shape == (1, 4, 4, 4)
     first, unknown, _ = read_profile(V1.with_name("v2") / "profile.json").layers

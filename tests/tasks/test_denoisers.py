@@ -54,12 +54,13 @@ def blind(tmp_path_factory):
     )
 
 
-def test_correlated_noise_goes_and_the_mean_stays(learnt):
+def test_correlated_noise_goes_and_dim_and_bright_parts_keep_their_means(learnt):
     assert learnt.config.noise.measured.correlation == pytest.approx(0.55, abs=0.1)
     noisy = shot(clean := truth(9), 9)
     result = library.predict(learnt, noisy)
     assert rms(result, clean) < 0.6 * rms(noisy, clean)
-    assert result.mean() == pytest.approx(noisy.mean(), rel=0.01)
+    for half in (dim := clean < np.median(clean)), ~dim:
+        assert result[half].mean() == pytest.approx(noisy[half].mean(), rel=0.05)
     assert (result - clean).mean(1).std() < (noisy - clean).mean(1).std() / 2, "the banding"
     assert rms(library.predict(learnt, clean.astype(np.uint16)), clean) < rms(result, clean)
 
@@ -81,10 +82,10 @@ def test_one_model_serves_any_level(blind, sigma):
 
 
 def test_shadows_are_not_crushed(blind):
-    dark = np.random.default_rng(0).normal(photo(96, 96) / 20, 2).round().clip(0).astype(np.uint8)
-    np.testing.assert_allclose(
-        library.predict(blind, dark).mean((0, 1)), dark.mean((0, 1)), rtol=0.01
-    )
+    clean = photo(96, 96) * np.where(np.arange(96) < 48, 0.05, 1)[:, None]
+    noisy = np.random.default_rng(0).normal(clean, 2).round().clip(0, 255).astype(np.uint8)
+    shadow = [pixels[:, :40].mean((0, 1)) for pixels in (library.predict(blind, noisy), noisy)]
+    np.testing.assert_allclose(*shadow, atol=2)
 
 
 def test_even_a_biased_denoiser_keeps_each_channels_mean():

@@ -182,7 +182,7 @@ def test_a_segmenters_labels_follow_its_pixels_through_every_zoom_and_turn(
     save(tmp_path / "x" / "a.png", np.dstack([*3 * places, places[0]]).astype(np.uint8))
     masks = save(tmp_path / "y" / "a.png", ((places // 10).sum(0) % 2).astype(np.uint8)).parent
     settings = f"model.shrink={shrink}", f"masks.turns={[*range(8)]}"
-    x, labels = feed(tmp_path / "x", *settings, config="segment", masks=masks)(5)
+    x, labels, _ = feed(tmp_path / "x", *settings, config="segment", masks=masks)(5)
     seen = x[:, :2] * 255 / 3 + 0.5
     clear = (((seen + 5) % 10 - 5).abs() > 0.6 * shrink).all(1) & (labels > 0)
     assert clear.float().mean() > 0.5

@@ -22,6 +22,7 @@ from segtool.images.masks.blur import (
 from segtool.images.masks.read import Mask, colour_text
 
 _KEPT_MARKS = 1024
+_SPARSE = 0.25  # Masks that label less of their pictures count as strokes.
 _COMPACT = 3  # An object is at most this many times as spread out as a disc is.
 _MANY_OBJECTS, _FEW_OBJECTS = 9, 5
 _OBJECTS = "add --set masks.objects=true to learn objects against background"
@@ -41,6 +42,8 @@ class Census(NamedTuple):
     lumps: int
     """How many marks there are besides one, if each of those is one small lump."""
     ignored: Swatch | None
+    labelled: float
+    """The share of the plane that is."""
 
 
 def take_census(mask: Mask, dtype: str, ignore: int | str | None) -> Census:
@@ -63,6 +66,7 @@ def take_census(mask: Mask, dtype: str, ignore: int | str | None) -> Census:
         mask.doubled,
         _lumps(mask),
         swatch,
+        mask.counts[~ignored].sum() / mask.places.size,
     )
 
 
@@ -108,6 +112,7 @@ def find_classes(planes: list[Census], given: MasksConfig) -> dict[str, Any]:
         "dtype": np.result_type(*{p.dtype for p in planes}).name if form == "values" else "uint8",
         "unlabelled": unlabelled and unlabelled.model_dump(),
         "snapped": blurred,
+        "sparse": bool(np.mean([plane.labelled for plane in planes]) < _SPARSE),
     }
 
 

@@ -92,7 +92,7 @@ class MaskFitting(Fitting):
         classes = [
             c.model_dump() | {"pixels": pixels.get(c.text, c.pixels)} for c in self._masks.classes
         ]
-        return self.config.changed("masks", classes=classes)
+        return self.config.changed("masks", classes=classes, sparse=found["sparse"])
 
     def remarks(self) -> list[str]:
         masks, shrink = self._masks, self.config.model.shrink
@@ -107,6 +107,7 @@ class MaskFitting(Fitting):
         remarks = {
             f"{self._count} classes, and their shares of the labelled pixels: {listed}": True,
             "the masks have soft edges or JPEG's marks, and are snapped to those": masks.snapped,
+            "the masks are strokes, so how much of a class is painted does not count": masks.sparse,
             f"no mask holds {masks.ignore}, so --ignore leaves nothing out": unused,
             f"working at {size} size, on crops that are {turns}": True,
             "no picture is held out, so scores are of those trained on": not holds_out,

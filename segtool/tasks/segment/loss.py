@@ -1,4 +1,4 @@
-"""What a segmenter minimises: cross-entropy, and a soft Dice that gives each class an equal say."""
+"""What a segmenter minimises, from whole masks and from strokes."""
 
 from functools import cache
 from typing import Any
@@ -13,17 +13,39 @@ from segtool.tasks.parts import Loss
 _RARITY = 0.4  # A class's weight is its share to minus this power.
 _STEADYING = 0.3  # Of a class's usual area. It steadies the Dice of one that a batch lacks.
 _LEAST_CHANCE = 1e-37  # Keeps the loss that is shown finite. The gradient needs no such floor.
+_DOUBT = 0.15  # How much all of the unlabelled pixels weigh against the strokes.
+_FEW_PIXELS = 10
+_LEAST_AREA, _MOST_RIVALS = 0.01, 8  # For each class. A rare one would be lost among many.
 _TALLIED = np.s_[..., ::4, ::4]
 
 
 def mask_loss(scores: Tensor, labels: Tensor, shares: tuple[float, ...]) -> Loss:
-    """`labels` are (N, H, W) and count from 1. The tally is each class's hits, then its unions."""
+    """Cross-entropy, and a soft Dice that gives each class an equal say.
+
+    `labels` are (N, H, W) and count from 1. The tally is each class's hits, then its unions.
+    """
     truth = labels.long() - 1
     with torch.autocast(scores.device.type, enabled=False):
         objective, total, terms = _Objective.apply(
             scores.float(), truth, _on_device(shares, scores.device)
         )
     return Loss(total, terms, objective, _tally(scores.detach()[_TALLIED], truth[_TALLIED]))
+
+
+def stroke_loss(scores: Tensor, labels: Tensor, inside: Tensor) -> Loss:
+    """How much of a class someone painted says nothing of its area. So each class weighs as much
+    as the area that the network finds for it in these crops. Unlabelled pixels lean towards those
+    areas, which keeps a small class from spreading to wherever no stroke forbids it."""
+    classes = torch.arange(1, 1 + scores.shape[1], device=labels.device)[:, None]
+    surprises = -scores.float().contiguous().flatten(2).log_softmax(1)
+    inside, painted = inside.flatten(1)[:, None], labels.flatten(1)[:, None] == classes
+    areas = ((-surprises.detach()).exp() * inside).sum((0, 2)) / inside.sum()
+    counts, blank = painted.sum((0, 2)), inside & (labels.flatten(1)[:, None] == 0)
+    weights = areas.clamp(min=_LEAST_AREA * min(len(areas), _MOST_RIVALS)) / (counts + _FEW_PIXELS)
+    total, terms = (weights * (surprises * painted).sum((0, 2))).sum(), (weights * counts).sum()
+    doubt = (areas * (surprises * blank).sum((0, 2))).sum() / blank.sum().clamp(min=1)
+    tally = _tally(scores.detach()[_TALLIED], labels[_TALLIED].long() - 1)
+    return Loss(total.detach(), terms, total / terms.clamp(min=1e-6) + _DOUBT * doubt, tally)
 
 
 class _Objective(torch.autograd.Function):

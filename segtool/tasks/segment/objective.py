@@ -10,7 +10,7 @@ from segtool.images.picture import as_values
 from segtool.images.sheet import Panel
 from segtool.model.network import Network
 from segtool.tasks.parts import Loss, Metric, Model, Objective
-from segtool.tasks.segment.loss import mask_loss
+from segtool.tasks.segment.loss import mask_loss, stroke_loss
 from segtool.tasks.segment.sampler import LabelledBatch
 
 
@@ -25,7 +25,10 @@ class MaskObjective(Objective):
 
     def loss(self, model: Model, batch: LabelledBatch) -> Loss:
         """Crops come at the network's working size."""
-        return mask_loss(model(batch.input, shrink=1), batch.labels, tuple(self._masks.shares))
+        scores = model(batch.input, shrink=1)
+        if self._masks.sparse and batch.inside is not None:
+            return stroke_loss(scores, batch.labels, batch.inside)
+        return mask_loss(scores, batch.labels, tuple(self._masks.shares))
 
     def score(self, loss: float, tally: Tensor) -> float:
         hits, unions = tally.view(2, -1)

@@ -35,6 +35,8 @@ class LabelledBatch(NamedTuple):
     input: Tensor
     labels: Tensor
     """(crops, height, width): each pixel's class, counted from 1, or 0 where it has none."""
+    inside: Tensor | None = None
+    """Of the same shape: false where a crop hangs over its picture."""
 
 
 class LabelledSampler(Sampler):
@@ -104,8 +106,9 @@ class LabelledSampler(Sampler):
         x = x.permute(0, 2, 1, 3) * contrast + (1 - contrast) * self._mean
         x = (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x).mul_(chosen["gains"])
         x.add_(offset).clamp_(-HEADROOM, 1 + HEADROOM)
-        x = x.where((rows[:, None, :, None] >= 0) & (columns[:, None, None] >= 0), _GREY)
-        return LabelledBatch(x.contiguous(memory_format=torch.channels_last), labels[:, 0])
+        inside = (rows[..., None] >= 0) & (columns[:, None] >= 0)
+        x = x.where(inside[:, None], _GREY).contiguous(memory_format=torch.channels_last)
+        return LabelledBatch(x, labels[:, 0], inside)
 
     def whole(self, example: LabelledExample, chances: Chances) -> LabelledBatch:
         """At the size that the cache keeps."""
