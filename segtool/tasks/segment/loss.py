@@ -14,7 +14,6 @@ _RARITY = 0.4  # A class's weight is its share to minus this power.
 _STEADYING = 0.3  # Of a class's usual area. It steadies the Dice of one that a batch lacks.
 _LEAST_CHANCE = 1e-37  # Keeps the loss that is shown finite. The gradient needs no such floor.
 _DOUBT = 0.15  # How much all of the unlabelled pixels weigh against the strokes.
-_FEW_PIXELS = 10
 _LEAST_AREA, _MOST_RIVALS = 0.01, 8  # For each class. A rare one would be lost among many.
 _TALLIED = np.s_[..., ::4, ::4]
 
@@ -41,7 +40,7 @@ def stroke_loss(scores: Tensor, labels: Tensor, inside: Tensor) -> Loss:
     inside, painted = inside.flatten(1)[:, None], labels.flatten(1)[:, None] == classes
     areas = ((-surprises.detach()).exp() * inside).sum((0, 2)) / inside.sum()
     counts, blank = painted.sum((0, 2)), inside & (labels.flatten(1)[:, None] == 0)
-    weights = areas.clamp(min=_LEAST_AREA * min(len(areas), _MOST_RIVALS)) / (counts + _FEW_PIXELS)
+    weights = areas.clamp(min=_LEAST_AREA * min(len(areas), _MOST_RIVALS)) / counts.clamp(min=1)
     total, terms = (weights * (surprises * painted).sum((0, 2))).sum(), (weights * counts).sum()
     doubt = (areas * (surprises * blank).sum((0, 2))).sum() / blank.sum().clamp(min=1)
     tally = _tally(scores.detach()[_TALLIED], labels[_TALLIED].long() - 1)
