@@ -96,6 +96,9 @@ class Recorder:
         self._clock = clock
         named = {module: name for name, module in model.named_modules()}
         self._modules = [module for module in named if module not in captured]
+        self._hooks: Any = self._enter, self._leave
+        if captured:
+            self._hooks = [*map(torch.compiler.disable, self._hooks)]
         # An accelerated module and its original are two objects with one dict.
         self._names = {id(vars(module)): name for module, name in named.items()}
         self.calls: list[Call] = []
@@ -112,9 +115,9 @@ class Recorder:
         for module in self._modules:  # TorchScript's own methods refuse, but Python's calls obey.
             self._handles += [
                 nn.Module.register_forward_pre_hook(
-                    module, self._enter, prepend=True, with_kwargs=True
+                    module, self._hooks[0], prepend=True, with_kwargs=True
                 ),
-                nn.Module.register_forward_hook(module, self._leave),
+                nn.Module.register_forward_hook(module, self._hooks[1]),
             ]
         self._token = self.active.set(self)
         return self

@@ -53,10 +53,16 @@ def report(model: nn.Module) -> Report:
 
 
 def captured_modules(model: nn.Module) -> set[nn.Module]:
-    """Those that run inside graphs, where a hook would change what is captured."""
+    """Those in which a hook might change what is captured: all but the layers with weights that
+    ran outside the latest call's graphs."""
     members = model, *(child for module in model.modules() for child in module.children())
-    outer = (m for m in members if isinstance(m, _Accelerated) and not m._segtool.why_stock())
-    return {inner for module in outer for inner in [*module.modules()][1:]}
+    captured: set[nn.Module] = set()
+    for outer in members:
+        if isinstance(outer, _Accelerated) and not outer._segtool.why_stock():
+            seen = report(outer).seen
+            inner = [*outer.modules()][1:]
+            captured |= {m for m in inner if m in seen or m._modules or not m._parameters}
+    return captured
 
 
 class _State:
@@ -105,6 +111,9 @@ class _Accelerated(nn.Module):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """As the stock model, so that the file opens without segtool."""
         return operator.getitem, ((self._segtool.model,), 0)
+
+    def __copy__(self) -> nn.Module:
+        return _accelerated(copy.copy(self._segtool.model), quiet=True)
 
     def __deepcopy__(self, memo: Any) -> nn.Module:
         return _accelerated(copy.deepcopy(self._segtool.model, memo), quiet=True)

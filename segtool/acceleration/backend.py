@@ -1,14 +1,20 @@
 """What Dynamo calls with each graph, also as `torch.compile(model, backend="segtool")`."""
 
+import contextlib
+import dis
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch._dynamo.exc import SkipFrame
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._guards import TracingContext
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.utils.checkpoint import checkpoint
 
@@ -65,12 +71,26 @@ class Graph:
 def fuse_graph(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     """The graph, with its convolutions, BatchNorms, ReLUs and pools on the fused kernels."""
     kernels()
+    if current_pass.get() and any(map(_catches, TracingContext.get_traced_code() or ())):
+        raise SkipFrame("an error in a graph would pass by the model's own handler")
     return Graph(module, inputs).__call__
+
+
+@cache
+def _catches(code: CodeType) -> bool:
+    """Whether it is a user's code with `except` or `finally`."""
+    if (
+        code.co_filename.startswith((*torch.__path__, "<frozen"))
+        or code.co_filename == contextlib.__file__
+    ):
+        return False
+    steps = pairwise(step.opname for step in dis.get_instructions(code))
+    return any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in steps)
 
 
 def _rewrite(module: fx.GraphModule, output_is_pooled: bool) -> None:
     for node in module.graph.nodes:
-        if node.target is tag_activation_checkpoint:
+        if node.target is tag_activation_checkpoint and node.kwargs.get("use_reentrant") is False:
             # Torch's stand-in leaves it to a later compiler to draw the same random numbers twice.
             node.target = _checkpointed
             _rewrite(getattr(module, node.args[0].target), output_is_pooled=True)
@@ -85,7 +105,6 @@ def _rewrite(module: fx.GraphModule, output_is_pooled: bool) -> None:
 
 
 def _checkpointed(body: fx.GraphModule, *inputs: Any, **options: Any) -> Any:
-    options["use_reentrant"] = False
     learnt = (x for x in inputs if isinstance(x, Tensor) and x.requires_grad)
     # Were all its arguments saved, a BatchNorm that counts a batch would seem to spoil one.
     return checkpoint(lambda *_: body(*inputs), *learnt, **options)

@@ -41,7 +41,9 @@ class Capture:
         self._start_afresh()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        model, last = self._model, self.latest
+        if any(kind.forward is not forward for kind, forward in self._forwards):
+            self._start_afresh()  # Dynamo takes it that torch's classes never change.
+        model, last, learning = self._model, self.latest, torch.is_grad_enabled()
         was_whole = last is not None and any(graph.is_whole for graph, _ in last.graphs)
         opened = [] if was_whole else self._open_sequentials()
         forward = self._sequence(model) if type(model) is nn.Sequential else type(model).forward
@@ -50,7 +52,8 @@ class Capture:
         try:
             with torch._dynamo.config.patch(_SETTINGS):
                 return self._compiled(forward, model, args, kwargs)
-        except Exception:
+        except BaseException:
+            torch.set_grad_enabled(learning)  # A graph may have failed inside `no_grad`.
             self._start_afresh()  # Dynamo never tries code again on which it has failed.
             raise
         finally:
@@ -63,6 +66,8 @@ class Capture:
         self._compiled = torch.compile(
             self._entry, backend=fuse_graph, options={"guard_filter_fn": _vetted}
         )
+        kinds: set[Any] = {*map(type, self._model.modules())}
+        self._forwards = [(kind, kind.forward) for kind in kinds]
         self._sequences: dict[tuple[nn.Module, int], Callable[..., Any]] = {}
 
     def _open_sequentials(self) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Chains give channels_last. Whatever could tell gets the layout that the stock model has."""
 
 import operator
+from functools import partial
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -22,50 +23,32 @@ _DROPOUTS = F.dropout, F.dropout2d, F.alpha_dropout
 
 
 def restore_layout(graph: fx.Graph) -> None:
-    """Follows each tensor that a chain may have turned. From the first use that could tell, every
-    name for that tensor stands for one copy in the stock layout, so that no write is lost."""
-    names: dict[Node, list[Node]] = {}
-    order = {node: i for i, node in enumerate(graph.nodes)}
-    for node in order:
-        turned = [source for source in node.all_input_nodes if source in names]
+    """Follows each tensor that a chain may have turned. If any use could tell, a copy in the stock
+    layout takes its place from the start, so that no write and no gradient goes astray."""
+    origins: dict[Node, Node] = {}  # For each name of such a tensor, the node that made it.
+    restored: set[Node] = set()
+    nodes = [*graph.nodes]
+    for node in nodes:
+        turned = [source for source in node.all_input_nodes if source in origins]
         if is_query(node) or node.target is before_pooling:
             continue
         if "chain" in node.meta:
-            _restore(graph, [s for s in turned if s is not node.args[0]], node, names, order)
-            names[node] = [node]
-        elif turned and (_is_indifferent(node) or _is_idle(node) or _is_part(node)):
-            same = (names[source] for source in turned if example(source) is example(node))
-            if "switches" not in node.meta:
-                names[node] = next(same, [])
-                names[node].append(node)
-        else:
-            _restore(graph, turned, node, names, order)
-    first = next(node for node in order if node.op != "placeholder")
-    with graph.inserting_before(first):
-        for node in order:
-            x = example(node) if node.op == "placeholder" else None
-            if _is_planar(x) and not isinstance(x, nn.Parameter):
+            restored |= {origins[source] for source in turned if source is not node.args[0]}
+            origins[node] = node
+        elif not (_is_indifferent(node) or _is_idle(node) or _is_part(node)):
+            restored |= {origins[source] for source in turned}
+        elif turned and "switches" not in node.meta:
+            same = (origins[source] for source in turned if example(source) is example(node))
+            origins[node] = next(same, node)
+    first = next(node for node in nodes if node.op != "placeholder")
+    for node in filter(lambda node: _is_planar(example(node)), nodes):
+        if node in restored:
+            with graph.inserting_after(node):
+                planar = graph.call_function(_planar, (node,))
+            node.replace_all_uses_with(planar, partial(operator.is_not, planar))
+        elif node.op == "placeholder" and not isinstance(example(node), nn.Parameter):
+            with graph.inserting_before(first):
                 graph.call_function(_planar_gradient, (node,))
-
-
-def _restore(
-    graph: fx.Graph,
-    sources: list[Node],
-    reader: Node,
-    names: dict[Node, list[Node]],
-    order: dict[Node, int],
-) -> None:
-    for source in sources:
-        if source not in names:
-            continue
-        aliases = names[source]
-        for alias in aliases:
-            del names[alias]
-        if _is_planar(example(source)):
-            with graph.inserting_before(reader):
-                planar = graph.call_function(_planar, (source,))
-            for alias in aliases:
-                alias.replace_all_uses_with(planar, lambda u: order.get(u, -1) >= order[reader])
 
 
 def _is_indifferent(node: Node) -> bool:
@@ -86,7 +69,7 @@ def _is_part(node: Node) -> bool:
 
 
 def _is_planar(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dim() in (3, 4) and x.is_contiguous()
+    return isinstance(x, Tensor) and x.dim() >= 3 and x.is_contiguous()
 
 
 def _planar(x: Tensor) -> Tensor:

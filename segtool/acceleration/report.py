@@ -21,20 +21,23 @@ class Report:
     chains: list[Chain] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """Why, for each layer that is left to torch. The whole model's name is empty."""
+    seen: set[nn.Module] = field(default_factory=set)
+    """The layers that ran in a graph."""
 
     @classmethod
     def of(cls, call: "Pass") -> Self:
-        found, seen = cls(), set[nn.Module]()
+        found = cls()
         for graph, anchor in call.graphs:
             names = Names(call.model, graph.anchor_name, anchor)
             for node in nodes_in(graph.module):
-                seen.add(layer := names.module(node))
+                layer = names.module(node)
+                found.seen |= {*map(names.module, node.meta.get("members", [node]))}
                 found.chains += filter(None, [node.meta.get("chain")])
                 if reason := why_left(node):
                     is_own = next(layer.children(), None) is None or isinstance(layer, nn.Conv2d)
                     found.left[names.of(node) if is_own else f"{node.name}()"] = reason
         for name, layer in call.model.named_modules():
-            if isinstance(layer, nn.Conv2d) and layer not in seen and name:
+            if isinstance(layer, nn.Conv2d) and layer not in found.seen and name:
                 found.left[name] = "it was not called, or not captured"
         return found
 

@@ -103,9 +103,11 @@ def _replace(module: fx.GraphModule, members: dict[str, Node]) -> None:
     chain = Chain([*members], pool, why_library(members.get("conv", first)))
     chain.rectified = unpool is not None and _is_rectified(unpool[0])
     module.add_submodule(name := f"chain_{first.name}", chain)
-    for setting in (each for node in nodes[1:] for each in node.all_input_nodes):
-        if setting.target == "item" and setting > first:
-            first.prepend(setting)
+    between = first.next
+    while first is not last and between is not last:
+        aside, between = between, between.next
+        if aside.target in ("add_", "item"):  # Neither depends on the chain.
+            first.prepend(aside)
 
     with graph.inserting_before(first):
         given = first.args[0], unpool and unpool[1:], conv, norm

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from segtool.bench.costs import saved_for_backward
-from segtool.bench.runtimes import ONNX_RUNTIME, OPENVINO, runtimes
+from segtool.bench.runtimes import ONNX_RUNTIME, OPENVINO, OPENVINO_DEFAULTS, runtimes
 from segtool.bench.steps import stepping, trainer_of
 from segtool.bench.timing import Timing, race, race_in_cycles
 from segtool.data.find import Warn
@@ -20,12 +20,15 @@ from segtool.errors import SegtoolError, first_line
 from segtool.graphs import Graphs
 from segtool.model.network import Network
 from segtool.model.runner import Runner
+from segtool.ops.cpu.native import instruction_set
 from segtool.precision import exact_float32, inner_type
 from segtool.training.timings import StepTimer
 
 OURS, COMPILED, DNCNN = "segtool", "torch.compile", "DnCNN-20"
 HALF_GRAPH = "torch.compile, 16-bit, as a graph"
 PLANAR, CHANNELS_LAST = "torch NCHW", "torch channels_last"
+BFLOAT16 = "torch bfloat16"
+_NARROW = HALF_GRAPH, BFLOAT16, OPENVINO_DEFAULTS
 _LARGEST_MEAN_ERROR = 2e-3  # A near tie can move a switch, and with it a few pixels.
 _WATCHED_STEPS = 8
 
@@ -48,6 +51,8 @@ class Race:
     contenders: list[Contender]
     fastest_stock: str
     speedup: float
+    fastest_float32: str
+    speedup_float32: float
     kept_ratio: float | None
     shares: dict[str, float] | None = None
     """Of our step, for each of its phases."""
@@ -78,8 +83,11 @@ def bench_inference(
     elif compiled:
         half = _compiled(copy.deepcopy(interleaved).half(), freezing=True)
         runs[HALF_GRAPH] = _replayed(torch.no_grad()(partial(half, x.half())), x.device)
+    if _has_bfloat16(x, precision):
+        narrow = copy.deepcopy(interleaved).bfloat16()
+        runs[BFLOAT16] = torch.no_grad()(partial(narrow, x.bfloat16()))
     _compile_now(runs, warn)
-    runs |= runtimes(model, x)
+    runs |= runtimes(model, x, precision)
     _require_agreement(runs)
     if dncnn:
         runs[DNCNN] = _dncnn(x)
@@ -108,8 +116,11 @@ def bench_training(
             PLANAR: (planar, lambda x, **more: planar(x.contiguous(), **more), single, False),
             CHANNELS_LAST: (interleaved, interleaved, single, False),  # As the crops are.
         }
+        if _has_bfloat16(picture, precision):
+            variants[BFLOAT16] = (stock := ours.stock()), stock, torch.bfloat16, False
         if compiled:
-            stock, dtype = ours.stock(), inner_type(ours.device, "auto", training=True)
+            stock = ours.stock()
+            dtype = single if picture.is_cpu else inner_type(ours.device, "auto", training=True)
             name = COMPILED if picture.is_cpu else HALF_GRAPH
             variants[name] = stock, _compiled(stock, freezing=False), dtype, True
         settings: dict[str, Any] = {
@@ -140,10 +151,18 @@ def bench_training(
         return replace(_result(watched, times, kept, shape, ours.device), shares=shares)
 
 
+def _has_bfloat16(x: Tensor, precision: str) -> bool:
+    """A processor that only emulates it is far slower than in float32."""
+    native = torch.cpu._is_avx512_bf16_supported() and instruction_set() == "avx512"
+    return x.is_cpu and precision != "float32" and native
+
+
 def _require_agreement(runs: dict[str, Run]) -> None:
     expected = runs[PLANAR]()
     for name, run in runs.items():
-        if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR:
+        # bfloat16 keeps two or three digits.
+        allowed = 0.05 * expected.abs().mean() * (name in (BFLOAT16, OPENVINO_DEFAULTS))
+        if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR + allowed:
             raise SegtoolError(f"{name} disagrees with stock torch, so its time means nothing")
 
 
@@ -221,11 +240,13 @@ def _result(
 ) -> Race:
     contenders = []
     for name, run in runs.items():
-        peak = None if name in (ONNX_RUNTIME, OPENVINO, HALF_GRAPH) else _peak(run, device)
+        unseen = name in (ONNX_RUNTIME, OPENVINO, OPENVINO_DEFAULTS, HALF_GRAPH)
+        peak = None if unseen else _peak(run, device)
         contenders.append(Contender(name, *times[name], peak, kept.get(name)))
-    best = min((c for c in contenders if c.name not in (OURS, DNCNN)), key=lambda c: c.ms)
+    peers = sorted((c for c in contenders if c.name not in (OURS, DNCNN)), key=lambda c: c.ms)
+    best, exact, ours = peers[0], next(c for c in peers if c.name not in _NARROW), times[OURS].ms
     ratio = kept[OURS] / kept[best.name] if kept else None
-    return Race(shape, contenders, best.name, best.ms / times[OURS].ms, ratio)
+    return Race(shape, contenders, best.name, best.ms / ours, exact.name, exact.ms / ours, ratio)
 
 
 def _peak(run: Run, device: torch.device) -> int:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,13 +12,16 @@ from torch import Tensor
 
 from segtool.model.network import Network
 
-ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+ONNX_RUNTIME, OPENVINO, OPENVINO_DEFAULTS = "ONNX Runtime", "OpenVINO", "OpenVINO, its defaults"
 
 Run = Callable[[], Tensor]
 
 
-def runtimes(model: Network, x: Tensor) -> dict[str, Run]:
-    known = (ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)
+def runtimes(model: Network, x: Tensor, precision: str) -> dict[str, Run]:
+    """In float32 and, unless we are held to that too, at OpenVINO's own choice of precision."""
+    known = [(ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)]
+    if precision != "float32":
+        known.append((OPENVINO_DEFAULTS, "openvino", partial(_openvino, exact=False)))
     installed = {name: start for name, package, start in known if find_spec(package)}
     if not (installed and x.is_cpu and find_spec("onnx")):
         return {}
@@ -53,15 +56,13 @@ def _openvino_core() -> Any:
     return openvino.Core()
 
 
-def _openvino(graph: bytes, image: np.ndarray) -> Run:
+def _openvino(graph: bytes, image: np.ndarray, exact: bool = True) -> Run:
     core = _openvino_core()
     model = core.read_model(graph)
     model.reshape(list(image.shape))
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # It would take bfloat16 where the processor has that.
-        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    if exact:  # It takes bfloat16 where the processor has that.
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: torch.from_numpy(
         request.infer([image], share_inputs=True, share_outputs=True)[0]

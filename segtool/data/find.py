@@ -17,9 +17,11 @@ SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
 OUTPUT_MARK = ".segtool-output"
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-_MASK_WORDS = "masks?|labels?|labelids|seg|segmentation|gt|annotations?|scribbles?|manual1?|l"
-_MASK_WORDS += "|simple segmentation|cp_masks"
-_PICTURE_WORDS = "images?|img|raw|sat|training|test|leftimg8bit|0000"
+_MASK_WORDS = (
+    "mask of|masks?|labels?|labelids|seg|segmentation|gt|annotations?|scribbles?|manual1?|l"
+)
+_MASK_WORDS += "|simple segmentation|cp_masks|man_seg"
+_PICTURE_WORDS = "images?|img|raw|sat|training|test|leftimg8bit|0000|t"
 _MASK_WORD, _PICTURE_WORD = (
     re.compile(rf"([-_. ]gtfine)?[-_. ]({words})$|^({words})([-_. ]|(?=\d))")
     for words in (_MASK_WORDS, _PICTURE_WORDS)
@@ -175,7 +177,7 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         if _bare(name) not in own and (known := own.intersection(starts)):
             worded[max(known, key=len)].append(path)
     pairs: Found = {}
-    lacking, claimed = [], set()
+    lacking, claimed, guessed = [], set(), list[Path]()
     for name, path in inputs.items():
         keys = _bare(name), comparable(name), _less(_PICTURE_WORD, name)
         tables = (exact, marked), (worded,)
@@ -184,6 +186,7 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         matches = [other for other in matches if other.name == path.name] or matches
         if len(matches) == 1:
             pairs[name] = path, matches[0]
+            guessed += [name] * (not any(key in exact or key in marked for key in keys))
         elif matches:
             warn(f"{path}: its mask could be {matches[0]} or {matches[1]}")
         else:
@@ -192,6 +195,11 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         raise SegtoolError(
             f"{paths[0]}: no picture has one mask in {folder}. That of NAME.jpg is called "
             "NAME.png, NAME_mask.png or the like"
+        )
+    if guessed:
+        picture, mask = pairs[guessed[0]]
+        remark(
+            f"{len(guessed):,} masks are matched by how their names start, as {mask} to {picture}"
         )
     whole = all(path.is_dir() for path in paths)
     unused = [path for path in masks.values() if whole and path not in claimed]
@@ -212,7 +220,7 @@ def comparable(name: Path) -> str:
 
 
 def _bare(name: Path) -> str:
-    return comparable(name.with_suffix(""))
+    return comparable(name.with_suffix("")).removesuffix(".ome")
 
 
 def _outside(paths: Sequence[Path], others: Sequence[Path], warn: Warn) -> dict[Path, Path]:

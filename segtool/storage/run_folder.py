@@ -72,6 +72,8 @@ class Run(Header):
     pictures: str = ""
     step: Count = 0
     seconds: Seconds = 0.0
+    corrections: Count = 0
+    """How often its budget has been granted again, for files that changed after its end."""
     stage: Count = 0
     """How often its sampler has been given the latest model to study with."""
     cache: CacheState = CacheState()

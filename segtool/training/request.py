@@ -128,11 +128,12 @@ class Request:
         )
         if asked is None or suited(asked, guide) != run.config:
             raise SegtoolError(
-                f"{self.out} was started with another config, and only train.batch, train.crop "
-                "and train.learning_rate can be --set on resuming: leave out the rest"
+                f"{self.out} was started with another config or other options, and only "
+                "train.batch, train.crop and train.learning_rate can change on resuming: leave "
+                "out the rest"
             )
         if self.steps or self.minutes:
-            run.steps, run.minutes = self.steps, self.minutes
+            run.steps, run.minutes, run.corrections = self.steps, self.minutes, 0
         run.targets = self._stored_guides or run.targets
         return run
 

@@ -154,9 +154,10 @@ def _meet_changed_files(run: Run, config: Config) -> None:
     if changed and run.progress >= 1:
         remark("the files have changed since the run ended, so it trains for as long again")
         if run.steps:
-            run.steps = 2 * run.step
-        else:
-            run.minutes = 2 * run.seconds / 60
+            run.steps = run.step + max(run.steps // (run.corrections + 1), 1)
+        elif run.minutes:
+            run.minutes = run.seconds / 60 + run.minutes / (run.corrections + 1)
+        run.corrections += 1
 
 
 @contextmanager

@@ -136,6 +136,13 @@ def viewing_gradient(self, x):
     return self.blocks[0](Viewing.apply(x))
 
 
+def recover(self, x):
+    try:
+        return x * torch.linalg.cholesky(-x[0, 0].abs() - 1).sum()
+    except RuntimeError:
+        return x
+
+
 def checkpointed(self, x):
     return checkpoint(lambda x: F.dropout(self.blocks[0](x)), x, use_reentrant=False)
 
@@ -168,6 +175,9 @@ def checkpointed(self, x):
         leave_a_loop,
         viewing_gradient,
         checkpointed,
+        lambda self, x: checkpoint(self.blocks[0], x, use_reentrant=False),
+        lambda self, x: (x * torch.ones(2, 1, 1, 1, 1)).view(-1),
+        recover,
     ],
 )
 def test_whatever_the_code_does_it_does_on_each_call_and_its_blocks_are_fused(body):
@@ -185,6 +195,23 @@ def test_whatever_the_code_does_it_does_on_each_call_and_its_blocks_are_fused(bo
         close(*results)
     assert {chain.summary for chain in report(fast).chains} == {"conv + norm + relu"}
     assert not any("_compiled_call_impl" in vars(module) for module in model.modules())
+
+
+def test_a_hooked_activation_has_its_gradient():
+    model, found = nn.Sequential(block(), block()), []
+    model[0].register_forward_hook(lambda _, x, out: found.append(out))
+    fast = accelerate(model, quiet=True)
+    close(*(torch.autograd.grad(each(X).square().sum(), found[-1]) for each in (fast, model)))
+
+
+def test_a_patched_class_is_obeyed_and_a_failure_leaves_gradients_on(monkeypatch):
+    fast = accelerate(model := block().eval(), quiet=True)
+    fast(X)
+    monkeypatch.setattr(nn.ReLU, "forward", lambda self, x: x.tanh())
+    close(fast(X), model(X))
+    with pytest.raises(RuntimeError, match="positive-definite"):
+        accelerate(Net(torch.no_grad()(lambda self, x: torch.linalg.cholesky(-x))))(X)
+    assert torch.is_grad_enabled()
 
 
 def test_settings_are_followed_wherever_they_are_kept():
@@ -293,6 +320,7 @@ def test_a_copy_is_accelerated_and_a_saved_model_is_stock():
     expected, other, file = fast(X), copy.deepcopy(fast), io.BytesIO()
     torch.save(fast, file)
     nn.init.zeros_(fast[0].weight)
+    assert vars(copy.copy(fast)) is not vars(fast)
     assert torch.equal(other(X), expected) and report(other).chains
     assert b"segtool" not in file.getvalue()
     close(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(X), expected)

@@ -168,7 +168,9 @@ def test_white_is_zero_is_seen_as_shown_and_written_as_stored(tmp_path, dtype):
 
 @pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
 def test_one_bit_becomes_eight(tmp_path, photometric):
-    source = save_tiff(tmp_path / "a.tif", np.array([[False, True]]), photometric=photometric)
+    source = save_tiff(
+        tmp_path / "a.tif", np.array([[False, True]]), photometric=photometric, software="a scanner"
+    )
     expected = [255, 0] if photometric == "miniswhite" else [0, 255]
     assert tifffile.imread(copy(source, tmp_path / "b.tif")).ravel().tolist() == expected
 

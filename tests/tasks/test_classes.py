@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from pictures import photo, save, save_tiff
@@ -289,3 +290,13 @@ def test_a_few_numbered_objects_are_noticed(tmp_path, counts, numbered):
     paths = [save(tmp_path / f"{i}.png", mask) for i, mask in enumerate(masks)]
     with pytest.raises(SegtoolError, match=r"masks\.objects") if numbered else nullcontext():
         assert len(fit(*paths).classes) == 4
+
+
+def test_booleans_and_three_named_channels_are_read_as_they_were_meant(tmp_path):
+    truth = np.arange(48).reshape(6, 8) % 3
+    tifffile.imwrite(tmp_path / "a.tif", truth == 1)
+    channels = np.eye(3, dtype=np.uint8)[truth].transpose(2, 0, 1)
+    tifffile.imwrite(tmp_path / "b.tif", channels, imagej=True, metadata={"axes": "CYX"})
+    for name, expected in ("a.tif", 255 * (truth == 1)), ("b.tif", truth + 1):
+        mask = read_mask(ImageFile(tmp_path / name), 0)
+        np.testing.assert_array_equal(mask.spread(mask.numbers, -1), expected)

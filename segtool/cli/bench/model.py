@@ -87,5 +87,7 @@ def _show(name: str, race: "Race") -> None:
     show(rows)
     kept = f", keeping {race.kept_ratio:.0%} as much for backward" if race.kept_ratio else ""
     line(f"{race.speedup:.2f}x as fast as {race.fastest_stock}{kept}", "bold")
+    if race.fastest_float32 != race.fastest_stock:
+        line(f"{race.speedup_float32:.2f}x as fast as {race.fastest_float32}, in float32", "bold")
     if race.shares:
         line("our step: " + ", ".join(f"{name} {x:.0%}" for name, x in race.shares.items()), "dim")

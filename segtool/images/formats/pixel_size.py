@@ -28,6 +28,8 @@ class PixelSize(NamedTuple):
 def pixel_size(file: ImageFile) -> PixelSize | None:
     """If all of its planes have the same."""
     sizes = {_of_series(file.path, series) for series in file.described()}
+    if len(sizes) > 1:
+        remark(f"{file.path} has planes of different pixel sizes, so its areas are in pixels only")
     return sizes.pop() if len(sizes) == 1 else None
 
 

@@ -42,7 +42,7 @@ class ImageFile:
             self._reader = reader or _open(path, planes)
         self.series = self._reader.series
         self._starts = np.cumsum([0, *(series.planes for series in self.series)])
-        self._levels: dict[tuple[str, int], list[Levels | None]] = {}
+        self._levels: dict[tuple[str, int], list[list[Levels | None]]] = {}
         self._last: tuple[int, Picture] | None = None
 
     def __len__(self) -> int:
@@ -72,10 +72,14 @@ class ImageFile:
     def levels(self, series: Series) -> list[Levels | None]:
         """Of each channel, over all the planes that are like those of `series`, so that the frames
         of a stack are treated alike. Bytes are not measured: they always run from 0 to 255."""
-        kind = series.dtype, series.channels
         if series.dtype == "uint8":
             return [None] * series.channels
-        if kind not in self._levels:
+        return [typical(channel) for channel in zip(*self.plane_levels(series), strict=True)]
+
+    def plane_levels(self, series: Series) -> list[list[Levels | None]]:
+        """Of some planes from the first to the last, and of none if they are bytes."""
+        kind = series.dtype, series.channels
+        if kind not in self._levels and series.dtype != "uint8":
             alike = [(s.dtype, s.channels) == kind for s in self.series]
             planes = np.flatnonzero(np.repeat(alike, np.diff(self._starts)))
             places = np.linspace(0, len(planes) - 1, _PLANES_MEASURED).round().astype(int)
@@ -84,8 +88,8 @@ class ImageFile:
                 measured.append(measure(picture := self.read(plane)))
             if len(self) == 1:  # The caller is about to read it.
                 self._last = 0, picture
-            self._levels[kind] = [typical(channel) for channel in zip(*measured, strict=True)]
-        return self._levels[kind]
+            self._levels[kind] = measured
+        return self._levels.get(kind, [])
 
     def range(self, series: Series) -> Range:
         """The file's own, whatever the model: the one for scoring and showing it."""

@@ -372,7 +372,9 @@ def _interpret(
         alpha, samples = samples[..., layout.alpha_at], np.delete(samples, layout.alpha_at, 2)
     if layout.inverted:
         samples = inverted(samples)
-    elif key.photometric == PHOTOMETRIC.MINISWHITE and not layout.shown_inverted:
+    elif key.photometric == PHOTOMETRIC.MINISWHITE and not (
+        layout.shown_inverted or _is_array(key)
+    ):
         samples = (1 << max(bits, 8)) - 1 - samples
     elif layout.indexed and layout.colormap:
         samples = palette.colours(layout.colormap)[samples[..., 0]]
@@ -389,6 +391,11 @@ def _other_colours(key: Any) -> tuple[str, int] | None:
         return None  # The JPEG decoder gives RGB.
     other = _OTHER_COLOURS.get(key.photometric)
     return other if other and key.samplesperpixel >= other[1] and key.dtype.kind == "u" else None
+
+
+def _is_array(key: Any) -> bool:
+    """Unasked, tifffile tags booleans as WhiteIsZero. Whoever saved them meant True for white."""
+    return bool(key.bitspersample == 1 and key.parent.pages.first.software.startswith("tifffile"))
 
 
 def _fills_its_type(key: Any) -> bool:

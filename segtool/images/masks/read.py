@@ -99,7 +99,7 @@ def _stored(file: ImageFile, plane: int) -> tuple[Picture, np.ndarray | None]:
     elif layout.inverted:
         picture = replace(picture, nodata=nodata_value(layout, pixels.dtype))
         pixels = inverted(pixels)
-    elif picture.channels not in (1, 3):
+    elif picture.channels not in (1, 3) or (not series.colour and _is_one_hot(pixels)):
         pixels = _by_channel(file, pixels)
     elif (
         picture.channels == 3
@@ -119,10 +119,17 @@ def _may_be_planes(pixels: np.ndarray) -> bool:
     return bool(overlap and (pixels.max() <= MOST_CLASSES or len(np.unique(pixels)) < 3))
 
 
+def _is_one_hot(pixels: np.ndarray) -> bool:
+    if pixels.shape[2] == 1:
+        return False
+    marked = np.nan_to_num(pixels) != 0
+    return not (marked.sum(2) > 1).any() and len(np.unique(pixels[marked])) <= 1
+
+
 def _by_channel(file: ImageFile, pixels: np.ndarray) -> np.ndarray:
     """The number, from 1, of the channel that marks each pixel. It is 0 where none does."""
     marked = np.nan_to_num(pixels) != 0
-    if (marked.sum(2) > 1).any() or len(np.unique(pixels[marked])) > 1:
+    if not _is_one_hot(pixels):
         raise SegtoolError(
             f"{file.path} has {pixels.shape[2]} channels that overlap or are not all-or-nothing. A "
             "mask has one value, one colour or one marked channel for each pixel"

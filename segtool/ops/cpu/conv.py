@@ -5,16 +5,21 @@ Images are float32, dense and channels_last. Filters are contiguous.
 
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from segtool.ops.arguments import Conv, Finish
 from segtool.ops.cpu.finish import scale_and_finish
 from segtool.ops.cpu.max_unpool import gather, scatter
-from segtool.ops.cpu.native import kernels
+from segtool.ops.cpu.native import has_vnni, kernels
+from segtool.ops.derived import derived
 from segtool.ops.geometry import as_channels_last, halving
+from segtool.ops.narrowing import may_narrow
 from segtool.ops.reference import conv as library
 
-Method = Literal["direct", "few_inputs", "few_outputs", "winograd", "winograd4", "library"]
+Method = Literal[
+    "direct", "few_inputs", "few_outputs", "winograd", "winograd4", "integer", "library"
+]
 FEW = 4
 
 
@@ -23,6 +28,17 @@ def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
 
     With `ties`, equal patches must give equal results, as a switch depends on them.
     """
+    if is_integer(c):
+        return "integer"
+    return _float_method(c, ties, pool)
+
+
+def is_integer(c: Conv) -> bool:
+    """With fewer channels, rounding takes as long as the products that it saves."""
+    return may_narrow() and c.kernel in (3, 7) and min(c.inputs, c.outputs) >= 16
+
+
+def _float_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
     if c.kernel > 7:
         return "library"
     if c.inputs <= FEW:
@@ -38,7 +54,7 @@ def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
 
 
 def filter_grad_method(c: Conv) -> Method:
-    return "direct" if (method := dense_method(c)) == "few_inputs" else method
+    return "direct" if (method := _float_method(c)) == "few_inputs" else method
 
 
 def is_sparse(c: Conv) -> bool:
@@ -49,6 +65,8 @@ def dense_conv(c: Conv, x: Tensor, weight: Tensor, finish: Finish, ties: bool = 
     method = dense_method(c, ties, finish.switches is not None)
     if method == "library":
         scale_and_finish(as_channels_last(library.convolved(c, x, weight)), finish)
+    elif method == "integer":
+        _integer_conv(c, x, None, weight, finish)
     else:
         getattr(kernels(), f"{method}_conv")(c, x, weight, finish)
 
@@ -64,7 +82,9 @@ def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> 
 
 
 def sparse_conv(c: Conv, values: Tensor, switches: Tensor, weight: Tensor, finish: Finish) -> None:
-    if is_sparse(c):
+    if is_integer(c):
+        _integer_conv(c, values, switches, weight, finish)
+    elif is_sparse(c):
         kernels().sparse_conv(c, values, switches, weight, finish)
     else:
         dense_conv(c, _unpooled(c, values, switches), weight, finish)
@@ -91,6 +111,19 @@ def sparse_conv_backward(
         dense_conv(c.reversed(), grad, weight, Finish(big))
         gather(halving(c.height, c.width), big, grad_values, switches, False)
         grad_values.masked_fill_((values == 0) & rectified, 0)
+
+
+def _integer_conv(
+    c: Conv, x: Tensor, switches: Tensor | None, weight: Tensor, finish: Finish
+) -> None:
+    packed = derived(_integer_filter, weight, Conv(1, 1, 1, *c[3:]))
+    kernels().integer_conv(c, x, switches, packed, finish, has_vnni())
+
+
+def _integer_filter(weight: Tensor, c: Conv) -> Tensor:
+    packed = torch.empty(kernels().integer_filter_bytes(c), dtype=torch.uint8, device="cpu")
+    kernels().pack_integer_filter(c, weight, packed)
+    return packed
 
 
 def _unpooled(c: Conv, values: Tensor, switches: Tensor) -> Tensor:

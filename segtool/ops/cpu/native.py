@@ -27,6 +27,12 @@ def kernels() -> ModuleType:
     return _module(instruction_set())
 
 
+@cache
+def has_vnni() -> bool:
+    """`SEGTOOL_VNNI=0` times what a processor without it would run. Results are the same."""
+    return bool(kernels().has_vnni()) and os.environ.get("SEGTOOL_VNNI") != "0"
+
+
 def _module(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"segtool.ops.cpu._kernels_{name}")

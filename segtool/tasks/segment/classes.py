@@ -183,9 +183,11 @@ def _require_classes(
             f"is {MOST_CLASSES} classes. If they number objects, {_OBJECTS}"
         )
     if len(looks) < 2:
+        ignored = "" if given.ignore is None else f", now {given.ignore},"
         raise SegtoolError(
             f"the masks, such as {busiest}, label only one class: mark some background too, in "
-            "another value or colour. Transparent pixels, no-data and --ignore are unlabelled"
+            "another value or colour. Pixels that are no-data, or half transparent or more beside "
+            f"an opaque stroke, are unlabelled, and so is what --ignore{ignored} names"
         )
     if (looks % 1).any():
         raise SegtoolError(f"{busiest} holds fractions, and a mask's values are whole numbers")
@@ -193,12 +195,13 @@ def _require_classes(
         raise SegtoolError(
             f"{lossy[0]} is a JPEG of values too close together to survive that: save it as PNG"
         )
-    if looks[:, 0].tolist() == [0, 1, 255] and len(given.names) < 3:
-        ones, whites = ([p.path for p in planes if value in p.looks] for value in (1, 255))
-        if set(ones).isdisjoint(whites):
+    values = looks[:, 0].tolist()
+    if values in ([0, 1, 255], [0, 1, 65535], [0, 255, 65535]) and len(given.names) < 3:
+        lows, highs = ([p.path for p in planes if value in p.looks] for value in values[1:])
+        if set(lows).isdisjoint(highs):
             raise SegtoolError(
-                f"{ones[0]} marks with 1 and {whites[0]} with 255: save them alike, or give three "
-                "--names if those are two classes, or --ignore one"
+                f"{lows[0]} marks with {values[1]:g} and {highs[0]} with {values[2]:g}: save them "
+                "alike, or give three --names if those are two classes, or --ignore one"
             )
 
 

@@ -27,12 +27,14 @@ def range_for(config: Config, file: ImageFile, series: Series) -> Range:
             f"the model has not met {series.dtype} files, and takes {scale.black:g} to "
             f"{scale.white:g} as their range. Check the masks of nearly empty frames"
         )
-    elif how := _how_beyond(config, levels, scale):
-        assert levels is not None
+        return scale
+    planes = [*map(overall, file.plane_levels(series))]
+    if odd := next((each for each in planes if _how_beyond(config, each, scale)), None):
+        what = f"part of {file.path}" if len(planes) > 1 else file.path
         remark(
-            f"{file.path} is {how} than the training pictures ({levels.low:g} to {levels.high:g}, "
-            f"where their range is {scale.black:g} to {scale.white:g}), so its mask may be wrong: "
-            "rescale it, or fine-tune with --init"
+            f"{what} is {_how_beyond(config, odd, scale)} than the training pictures ({odd.low:g} "
+            f"to {odd.high:g}, where their range is {scale.black:g} to {scale.white:g}), so its "
+            "mask may be wrong: rescale it, or fine-tune with --init"
         )
     return scale
 

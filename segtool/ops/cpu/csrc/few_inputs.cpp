@@ -116,7 +116,7 @@ void convolve(const Conv c, const float* x, const float* filter, const Finish fi
       Floats taps[9];
       Filter<3>(c, filter).read(v * kLanes, input, taps);
       Floats* first = weights.of() + v / kVectors * per_block + input * kVectors + v % kVectors;
-      transform_filter<2, 3>(taps, first, Inputs * kVectors);
+      transform_filter<Transforms<2, 3>>(taps, first, Inputs * kVectors);
     }
   Tiles tiles{c.batch, c.height, c.width, 8, kColumns};
   tiles.divide(4 * c.threads, 2);

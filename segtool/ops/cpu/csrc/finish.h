@@ -61,6 +61,15 @@ class Finisher {
     store_first(out_ + at, v, count_);
   }
 
+  // Calls f(true) in a copy of its own for each usual case, from which the tests then vanish.
+  SEGTOOL_INLINE void specialise(bool inside, const auto& f) const {
+    if (!kTuned || !inside || count_ < kLanes) f(std::false_type{});
+    else if (switches_) f(std::true_type{});
+    else if (gate_) f(std::true_type{});
+    else if (skip_) f(std::true_type{});
+    else f(std::true_type{});
+  }
+
   SEGTOOL_INLINE void put_window(const Place& p, const Floats (&v)[4]) const {
     if (switches_) return pool(p, v);
     put(p.corner, v[0]);

@@ -75,6 +75,13 @@ void direct_filter_grad(Conv c, const float* x, const float* grad, float* grad_f
 void few_inputs_conv(Conv c, const float* x, const float* filter, Finish finish);
 void few_outputs_conv(Conv c, const float* x, const float* filter, Finish finish);
 
+// The same, with the products in 16-bit integers, for a 3x3 or 7x7 filter that has been packed into
+// `integer_filter_bytes`. With `switches`, the input is unpooled. `vnni` changes only the speed.
+Index integer_filter_bytes(Conv c);
+void pack_integer_filter(Conv c, const float* filter, Address packed);
+void integer_conv(Conv c, const float* x, const uint8_t* switches, Address packed, Finish finish,
+                  bool vnni);
+
 // `gates` has a bit for each value that is not zero. A pixel takes a whole number of 16-bit words.
 void mark_gates(Image out, uint16_t* gates);
 void gate_and_sum(Image grad, const uint16_t* gates, float* gated, float* sums);

@@ -3,6 +3,10 @@
 
 #include <tuple>
 
+#if defined(__AVX2__)
+#include <cpuid.h>
+#endif
+
 #include "threads.h"
 
 namespace nb = nanobind;
@@ -79,8 +83,8 @@ void read(nb::handle given, std::vector<E>& into) {
 template <class>
 using Given = nb::handle;
 
-template <class... Args>
-void bind(nb::module_& m, const char* name, void (*kernel)(Args...)) {
+template <class Result, class... Args>
+void bind(nb::module_& m, const char* name, Result (*kernel)(Args...)) {
   const nb::handle count_threads =
       nb::object(nb::module_::import_("torch").attr("get_num_threads")).release();
   m.def(
@@ -90,7 +94,7 @@ void bind(nb::module_& m, const char* name, void (*kernel)(Args...)) {
         std::tuple<Args...> arguments;
         std::apply([&](Args&... into) { (read(given, into), ...); }, arguments);
         const nb::gil_scoped_release released;
-        std::apply(kernel, std::move(arguments));
+        return std::apply(kernel, std::move(arguments));
       },
       ((void)sizeof(Args), nb::arg().none())...);
 }
@@ -109,6 +113,15 @@ nb::list instruction_sets() {
   return names;
 }
 
+bool has_vnni() {
+#if defined(__AVX2__)
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  __get_cpuid_count(7, kLanes == 8, &a, &b, &c, &d);
+  return kLanes == 8 ? a >> 4 & 1 : c >> 11 & 1;
+#endif
+  return false;
+}
+
 nb::dict take_census() {
   const Census taken = std::exchange(census, {});
   nb::dict counts;
@@ -125,6 +138,7 @@ nb::dict take_census() {
 SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   borrow_threads(nb::str(nb::module_::import_("torch._C").attr("__file__")).c_str());
   m.def("instruction_sets", instruction_sets, "What this processor can run, fastest first.");
+  m.def("has_vnni", has_vnni, "Whether it can multiply and add pairs of integers in one step.");
   m.def("take_census", take_census, "`Census` in threads.h, since this was last called.");
   SEGTOOL_BIND(max_pool);
   SEGTOOL_BIND(scatter);
@@ -143,6 +157,9 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(direct_filter_grad);
   SEGTOOL_BIND(few_inputs_conv);
   SEGTOOL_BIND(few_outputs_conv);
+  SEGTOOL_BIND(integer_filter_bytes);
+  SEGTOOL_BIND(pack_integer_filter);
+  SEGTOOL_BIND(integer_conv);
   SEGTOOL_BIND(mark_gates);
   SEGTOOL_BIND(gate_and_sum);
   SEGTOOL_BIND(bilinear);

@@ -203,7 +203,8 @@ SEGTOOL_INLINE void store_first(float* p, Floats v, Index count) {
 }
 
 // Keeps `v` in a register. Otherwise GCC reloads it for each use, and loads become the limit.
-SEGTOOL_INLINE Floats held(Floats v) {
+template <class V>
+SEGTOOL_INLINE V held(V v) {
 #if defined(__x86_64__)
   asm("" : "+v"(v));
 #endif

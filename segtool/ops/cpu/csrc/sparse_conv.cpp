@@ -198,7 +198,10 @@ void sparse_conv(Conv c, const float* values, const uint8_t* switches, const flo
     return few_outputs_sparse(c, values, switches, filter, finish);
   const Pooled in(values, switches, c.height, c.width, c.inputs);
   if (c.kernel == 3 && c.outputs > 2 * kLanes) return WideScatter<3, 4>(c, in, finish).run(filter);
-  with_size<3, 5, 7>(c.kernel, [&](auto k) { WideScatter<k, 2>(c, in, finish).run(filter); });
+  with_size<3, 5, 7>(c.kernel, [&](auto k) {
+    if (c.outputs <= kLanes) WideScatter<k, 1>(c, in, finish).run(filter);
+    else WideScatter<k, 2>(c, in, finish).run(filter);
+  });
 }
 
 }  // namespace segtool

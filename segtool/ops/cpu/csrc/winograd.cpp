@@ -32,6 +32,7 @@ template <int Vectors>
 
 template <int M, int K>
 class Winograd : Sizes {
+  using T = Transforms<M, K>;
   static constexpr int pad = K / 2, side = M + K - 1, terms = side * side;
 
  public:
@@ -72,7 +73,7 @@ class Winograd : Sizes {
         multiply_run(inputs.of() + t * input_step(all) + first * vectors_, count,
                      block + weight(0, t, 0), block + weight(0, t + 1, 0),
                      products.data + t * products.term_step);
-      finish_tiles(finish, products, Cursor<M>(c_, first), count, b, b + 1);
+      finish_tiles<T>(c_, finish, products, Cursor<M>(c_, first), count, b, b + 1);
     });
   }
 
@@ -116,7 +117,7 @@ class Winograd : Sizes {
                 packed.of() + (b + 1 < stop ? weight(b + 1, t, 0) : weight(from, t + 1, 0)),
                 products.at(0, (b - from) * group_) + t * products.term_step);
           }
-        finish_tiles(finish, products, Cursor<M>(c_, first), count, from, stop);
+        finish_tiles<T>(c_, finish, products, Cursor<M>(c_, first), count, from, stop);
       }
     });
   }
@@ -128,8 +129,8 @@ class Winograd : Sizes {
     const Terms inputs{to + begin * kRows, term_step, kRows, 1};
     for (int t = 0; count < kRows && t < terms; ++t)
       std::fill_n(inputs.data + t * term_step, (end - begin) * kRows, Floats{});
-    transform_patches<M, K, pad>(x + skipped, c_.inputs, c_.inputs - skipped, end - begin,
-                                 Cursor<M>(c_, first), count, inputs);
+    transform_patches<T, pad>(x + skipped, c_.inputs, c_.inputs - skipped, end - begin,
+                              Cursor<M>(c_, first), count, inputs);
   }
 
   // One term of `count` tiles, for one block. The weights from `later` on are the next to be used.
@@ -145,36 +146,7 @@ class Winograd : Sizes {
                               Floats* to) const {
     Floats taps[K * K];
     filter.read(output, input, taps);
-    transform_filter<M, K>(taps, to, weight(0, 1, 0));
-  }
-
-  [[gnu::noinline]] void finish_tiles(const Finish& finish, const Terms products,
-                                      const Cursor<M> start, Index count, Index first_block,
-                                      Index end_block) const {
-    const Index first = first_block * group_ * kLanes;
-    const Index end = std::min(end_block * group_ * kLanes, c_.outputs);
-    for (Index v = 0; first + v * kLanes < end; ++v) {
-      const Finisher finisher(finish, c_, first + v * kLanes);
-      Cursor<M> at = start;
-      for (Index w = 0; w < count; ++w, at.advance()) {
-        const Floats* column = products.at(w, v);
-        Line<M> above;
-        const auto get = [&](auto y, auto x) SEGTOOL_LAMBDA {
-          if (x > 0 && y == 0) column = opaque(column + products.term_step);
-          return column[y * side * products.term_step];
-        };
-        transform<side, M>(get, SEGTOOL_ALONG(to_output), [&](auto y, Line<M> line) SEGTOOL_LAMBDA {
-          if (y % 2 == 0) return void(above = line);
-          unroll<M / 2>([&](auto i) SEGTOOL_LAMBDA {
-            const Index top = at.y + y - 1, left = at.x + 2 * i;
-            if (M > 2 && (top >= at.height || left >= at.width)) return;
-            finisher.put_window(
-                Place(at.height, at.width, at.n, top, left),
-                {above.at[2 * i], above.at[2 * i + 1], line.at[2 * i], line.at[2 * i + 1]});
-          });
-        });
-      }
-    }
+    transform_filter<T>(taps, to, weight(0, 1, 0));
   }
 };
 

@@ -22,6 +22,7 @@ template <int Vectors>
 
 template <int M, int K>
 class FilterGrad : Sizes {
+  using T = Transforms<M, K>;
   static constexpr int side = M + K - 1, terms = side * side;
 
  public:
@@ -86,9 +87,8 @@ class FilterGrad : Sizes {
 
   void transform_tiles(Index first, Index count, const Terms& inputs, const Terms& grads) const {
     const Cursor<M> start(c_, first);
-    transform_patches<M, K, K / 2>(x_, c_.inputs, c_.inputs, vectors_, start, count, inputs);
-    transform_patches<M, K, 0>(grad_, c_.outputs, c_.outputs, blocks_ * group_, start, count,
-                               grads);
+    transform_patches<T, K / 2>(x_, c_.inputs, c_.inputs, vectors_, start, count, inputs);
+    transform_patches<T, 0>(grad_, c_.outputs, c_.outputs, blocks_ * group_, start, count, grads);
   }
 
   void add(const Terms& inputs, const Terms& grads, Index count, int t, Index b, Index v,

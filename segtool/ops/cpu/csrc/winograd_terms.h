@@ -1,7 +1,7 @@
 // Where the terms of a Winograd convolution lie, and the making of those of an image.
 #pragma once
 
-#include "threads.h"
+#include "finish.h"
 #include "winograd_tiles.h"
 
 namespace segtool {
@@ -32,11 +32,11 @@ struct Terms {
 };
 
 // Transforms the patches of `count` tiles: each tile itself, or with `Pad` pixels all round.
-template <int M, int K, int Pad>
+template <class T, int Pad, int M = T::tile>
 [[gnu::noinline]] void transform_patches(const float* image, Index channels, Index real_channels,
                                          Index vectors, Cursor<M> at, Index count,
                                          const Terms terms) {
-  constexpr int side = M + 2 * Pad, out = M + K - 1;
+  constexpr int side = M + 2 * Pad, out = T::side;
   const Index row = at.width * channels;
   for (Index w = 0; w < count; ++w, at.advance()) {
     const Index top = at.y - Pad, left = at.x - Pad;
@@ -72,6 +72,48 @@ template <int M, int K, int Pad>
       };
       if constexpr (Pad > 0) transform<side, out>(get, SEGTOOL_ALONG(of_input), put);
       else transform<side, out>(get, SEGTOOL_ALONG(of_grad), put);
+    }
+  }
+}
+
+// Turns the products of `count` tiles into pixels, for some blocks of outputs.
+template <class T, int M = T::tile>
+[[gnu::noinline]] void finish_tiles(const Conv& c, const Finish& finish, const Terms products,
+                                    const Cursor<M> start, Index count, Index first_block,
+                                    Index end_block) {
+  constexpr int side = T::side;
+  const Index first = first_block * products.group * kLanes;
+  const Index end = std::min(end_block * products.group * kLanes, c.outputs);
+  for (Index v = 0; first + v * kLanes < end; ++v) {
+    const Finisher finisher(finish, c, first + v * kLanes);
+    Cursor<M> at = start;
+    for (Index w = 0; w < count; ++w, at.advance()) {
+      const Floats* column = products.at(w, v);
+      Line<M> above;
+      const auto get = [&](auto y, auto x) SEGTOOL_LAMBDA {
+        if (x > 0 && y == 0) column = opaque(column + products.term_step);
+        return column[y * side * products.term_step];
+      };
+      const Place first(at.height, at.width, at.n, at.y, at.x);
+      finisher.specialise(
+          at.y + M <= at.height && at.x + M <= at.width, [&](auto inside) SEGTOOL_LAMBDA {
+            transform<side, M>(get, SEGTOOL_ALONG(to_output),
+                               [&](auto y, Line<M> line) SEGTOOL_LAMBDA {
+                                 if (y % 2 == 0) return void(above = line);
+                                 unroll<M / 2>([&](auto i) SEGTOOL_LAMBDA {
+                                   const Index top = at.y + y - 1, left = at.x + 2 * i;
+                                   if (!inside && M > 2 && (top >= at.height || left >= at.width))
+                                     return;
+                                   Place place = first;
+                                   place.corner += (y - 1) * at.width + 2 * i,
+                                       place.pooled += y / 2 * ((at.width + 1) >> 1) + i;
+                                   place.right = inside || left + 1 < at.width,
+                                   place.below = inside || top + 1 < at.height;
+                                   finisher.put_window(place, {above.at[2 * i], above.at[2 * i + 1],
+                                                               line.at[2 * i], line.at[2 * i + 1]});
+                                 });
+                               });
+          });
     }
   }
 }

@@ -36,6 +36,17 @@ struct Points<6> {
   }
 };
 
+// The usual points, for integers: those round so coarsely that a flat line must come out exact.
+struct EvenPoints {
+  static constexpr float pairs[] = {1, 2};
+  SEGTOOL_INLINE static Line<6> of_input(auto d) {
+    const Floats even_a = d(4) - 4.f * d(2), odd_a = d(3) - 4.f * d(1);
+    const Floats even_b = d(4) - d(2), odd_b = d(3) - d(1);
+    return {{even_b + 4.f * (d(0) - d(2)), even_a + odd_a, even_a - odd_a, even_b + 2.f * odd_b,
+             even_b - 2.f * odd_b, d(5) - d(3) - 4.f * odd_b}};
+  }
+};
+
 // Differences come first, so that those of a flat line are exactly zero.
 template <>
 struct Points<8> {
@@ -52,9 +63,9 @@ struct Points<8> {
   }
 };
 
-template <int M, int K>
-struct Transforms : Points<M + K - 1> {
-  static constexpr int side = M + K - 1;
+template <int M, int K, class P = Points<M + K - 1>>
+struct Transforms : P {
+  static constexpr int tile = M, kernel = K, side = M + K - 1;
 
   SEGTOOL_INLINE static Line<side> of_filter(auto g) { return evaluate<K, true>(g); }
   SEGTOOL_INLINE static Line<M> to_output(auto m) { return combine<M, false>(m); }
@@ -62,7 +73,7 @@ struct Transforms : Points<M + K - 1> {
   SEGTOOL_INLINE static Line<K> to_filter_grad(auto u) { return combine<K, true>(u); }
 
  private:
-  using Points<side>::pairs;
+  using P::pairs;
 
   // The point to that power. For a filter, it is divided by its distances from the other points.
   static constexpr float factor(double point, int power, bool filter) {
@@ -109,7 +120,7 @@ struct Transforms : Points<M + K - 1> {
   }
 };
 
-#define SEGTOOL_ALONG(name) [](auto at) SEGTOOL_LAMBDA { return Transforms<M, K>::name(at); }
+#define SEGTOOL_ALONG(name) [](auto at) SEGTOOL_LAMBDA { return T::name(at); }
 
 // Applies f, which maps In vectors to Out, down the columns of get(y, x) and then along the rows.
 // Each row of the result goes to put(y, line) as soon as it is made, which frees its registers.
@@ -127,9 +138,9 @@ SEGTOOL_INLINE void transform(auto get, auto f, auto put) {
 }
 
 // The terms of a vector of a filter's outputs, `step` vectors apart.
-template <int M, int K>
-SEGTOOL_INLINE void transform_filter(const Floats (&taps)[K * K], Floats* terms, Index step) {
-  constexpr int side = M + K - 1;
+template <class T>
+SEGTOOL_INLINE void transform_filter(const Floats* taps, Floats* terms, Index step) {
+  constexpr int K = T::kernel, side = T::side;
   transform<K, side>(
       [&](int y, int x) SEGTOOL_LAMBDA { return taps[K * y + x]; }, SEGTOOL_ALONG(of_filter),
       [&](int, const Line<side>& line) SEGTOOL_LAMBDA {
