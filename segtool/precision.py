@@ -22,14 +22,14 @@ _PRODUCTS = (
 
 
 def inner_type(device: torch.device, precision: str, training: bool) -> torch.dtype:
-    """Of what a network's layers multiply. On a GPU, training needs bfloat16's range, and where a card
-    only emulates that, float32 is faster."""
+    """Of what a network's layers multiply. On a GPU, training needs bfloat16's range, and where a
+    card only emulates that, float32 is faster."""
     if precision not in get_args(Precision):
         raise UsageError(f"the precision must be 'auto' or 'float32', not {precision!r}")
     if precision == "float32" or device.type not in ("cpu", "cuda"):
         return torch.float32
     if device.type == "cpu":  # NEON multiplies no more integers at once than floats.
-        return torch.float32 if training or instruction_set() == "baseline" else torch.int16
+        return torch.float32 if instruction_set() == "baseline" else torch.int16
     if not training:
         return torch.float16
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from segtool.cores import on_free_cores
 from segtool.errors import UsageError
 from segtool.images.formats.read import ImageFile
 from segtool.images.values.conversion import Conversion
@@ -16,7 +17,7 @@ from segtool.inference.pipeline import Turns, ahead, overlaps, read_planes, work
 from segtool.inference.tiles import TiledRunner
 from segtool.model.network import Network
 from segtool.tasks import task_of
-from segtool.tasks.head import Options, Plane, Predicted
+from segtool.tasks.head import Options, Output, Outputs, Plane, Predicted
 
 Noise = Callable[[tuple[int, ...]], np.ndarray]
 """Makes what is added to a plane of that shape."""
@@ -52,7 +53,11 @@ class Predictor:
     ) -> Iterator[Predicted]:
         """If it is `rated`, it has the size of the code behind its results, where there is one."""
         conversions, coded = self.conversions(file), self.network.architecture.has_code
-        bits = self.codec.bits_per_pixel(file) if rated and coded and self.head.faithful else None
+
+        def watched(outputs: Outputs) -> Iterator[Output]:
+            for output in outputs():
+                yield output
+                fit_threads()
 
         def planes() -> Iterator[tuple[Plane, Any, float]]:
             for plane in read_planes(file, conversions, self.workers):
@@ -60,9 +65,14 @@ class Predictor:
                 outputs = partial(
                     self._tiled.outputs, plane := plane._replace(given=not noise), added
                 )
-                yield plane, *self._turns.timed(self.head.result, plane, outputs)
+                yield plane, *self._turns.timed(self.head.result, plane, partial(watched, outputs))
 
-        with closing(ahead(planes(), overlaps(file, self.workers))) as coming:
+        with (
+            on_free_cores(self.network.device) as fit_threads,
+            closing(ahead(planes(), overlaps(file, self.workers))) as coming,
+        ):
+            is_rated = rated and coded and self.head.faithful
+            bits = self.codec.bits_per_pixel(file) if is_rated else None
             yield Predicted(file, conversions, coming, bits, self.network.device, self._turns.timed)
 
     def write(self, job: Job, watching: AbstractContextManager[Any] | None = None) -> Any:

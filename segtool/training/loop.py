@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from segtool.cores import on_free_cores
 from segtool.data.cache import Cache
 from segtool.data.chances import Chances
 from segtool.data.example import Example
@@ -100,10 +101,11 @@ class Trainer:
         timer: StepTimer,
         alert: Callable[[str], None],
     ) -> None:
-        self.study()
-        self._steps = Steps(self.learner, self.sampler, self.run.seed, alert)
-        with closing(self._steps):
-            self._fit(report, stopping, timer)
+        with on_free_cores(self.model.device, self.run.steps is not None) as self._fit_threads:
+            self.study()
+            self._steps = Steps(self.learner, self.sampler, self.run.seed, alert)
+            with closing(self._steps):
+                self._fit(report, stopping, timer)
 
     def _fit(
         self, report: Callable[[Progress], None], stopping: Callable[[], bool], timer: StepTimer
@@ -115,6 +117,7 @@ class Trainer:
         reported, saved, stop = -math.inf, run.seconds, False
         while run.progress < 1 and not stop:
             before = run.progress
+            self._fit_threads()
             with timer.layers():
                 self._steps.take(run.step + 1, schedule.learning_rate(run), timer)
             run.step, run.cache = run.step + 1, self.sampler.cache.state

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from segtool.model.network import Network
 from segtool.ops.derived import fixed_weights
+from segtool.ops.narrowing import integer_products
 from segtool.precision import computing_in
 from segtool.tasks.parts import Model, Objective
 from segtool.training.optimizer import Optimizer
@@ -42,7 +43,7 @@ class Learner:
 
         A log keeps gradients the same size as the error falls. `shares` are from `recency`.
         """
-        with fixed_weights({}):
+        with fixed_weights({}), integer_products(self.dtype == torch.int16):
             with timer.phase("forward"), computing_in(self.model.device, self.dtype):
                 total, terms, objective, tally = self.objective.loss(self.forward, batch)
                 joint_total, joint_count = self.group.mean(torch.stack([total.detach(), terms]))

@@ -34,8 +34,10 @@ def dense_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:
 
 
 def is_integer(c: Conv) -> bool:
-    """With fewer channels, rounding takes as long as the products that it saves."""
-    return may_narrow() and c.kernel in (3, 7) and min(c.inputs, c.outputs) >= 16
+    """With fewer channels, rounding takes as long as the products that it saves, and with fewer
+    pixels, so does packing the filter."""
+    is_large = c.inputs >= 16 and c.outputs >= 8 and c.pixels >= 768
+    return may_narrow() and c.kernel in (3, 7) and is_large
 
 
 def _float_method(c: Conv, ties: bool = False, pool: bool = False) -> Method:

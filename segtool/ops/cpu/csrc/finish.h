@@ -61,9 +61,9 @@ class Finisher {
     store_first(out_ + at, v, count_);
   }
 
-  // Calls f(true) in a copy of its own for each usual case, from which the tests then vanish.
-  SEGTOOL_INLINE void specialise(bool inside, const auto& f) const {
-    if (!kTuned || !inside || count_ < kLanes) f(std::false_type{});
+  // Calls f in a copy of its own for each usual case, from which the tests then vanish.
+  SEGTOOL_INLINE void specialise(const auto& f) const {
+    if (!kTuned || count_ < kLanes) f(std::false_type{});
     else if (switches_) f(std::true_type{});
     else if (gate_) f(std::true_type{});
     else if (skip_) f(std::true_type{});

@@ -76,45 +76,54 @@ template <class T, int Pad, int M = T::tile>
   }
 }
 
-// Turns the products of `count` tiles into pixels, for some blocks of outputs.
+// Turns one vector of a tile's products into pixels. If it is `Whole`, none hangs over the edge.
+template <class T, bool Whole, int M = T::tile>
+SEGTOOL_INLINE void finish_tile(const Finisher& finisher, const Floats* column, Index term_step,
+                                const Cursor<M>& at) {
+  Place row(at.height, at.width, at.n, at.y, at.x);
+  Line<M> above;
+  const auto get = [&](auto y, auto x) SEGTOOL_LAMBDA {
+    if (x > 0 && y == 0) column = opaque(column + term_step);
+    return column[y * T::side * term_step];
+  };
+  transform<T::side, M>(get, SEGTOOL_ALONG(to_output), [&](auto y, Line<M> line) SEGTOOL_LAMBDA {
+    if (y % 2 == 0) return void(above = line);
+    unroll<M / 2>([&](auto i) SEGTOOL_LAMBDA {
+      const Index top = at.y + y - 1, left = at.x + 2 * i;
+      if (!Whole && (top >= at.height || left >= at.width)) return;
+      Place place = row;
+      place.corner += 2 * i, place.pooled += i;
+      place.right = Whole || left + 1 < at.width, place.below = Whole || top + 1 < at.height;
+      finisher.put_window(
+          place, {above.at[2 * i], above.at[2 * i + 1], line.at[2 * i], line.at[2 * i + 1]});
+    });
+    row.corner += 2 * at.width, row.pooled += (at.width + 1) >> 1;
+  });
+}
+
+template <class T>
+[[gnu::noinline]] void finish_any_tile(const Finisher finisher, const Floats* column,
+                                       Index term_step, const Cursor<T::tile> at) {
+  finish_tile<T, false>(finisher, column, term_step, at);
+}
+
+// The same for `count` tiles, and some blocks of outputs.
 template <class T, int M = T::tile>
 [[gnu::noinline]] void finish_tiles(const Conv& c, const Finish& finish, const Terms products,
                                     const Cursor<M> start, Index count, Index first_block,
                                     Index end_block) {
-  constexpr int side = T::side;
   const Index first = first_block * products.group * kLanes;
   const Index end = std::min(end_block * products.group * kLanes, c.outputs);
   for (Index v = 0; first + v * kLanes < end; ++v) {
     const Finisher finisher(finish, c, first + v * kLanes);
-    Cursor<M> at = start;
-    for (Index w = 0; w < count; ++w, at.advance()) {
-      const Floats* column = products.at(w, v);
-      Line<M> above;
-      const auto get = [&](auto y, auto x) SEGTOOL_LAMBDA {
-        if (x > 0 && y == 0) column = opaque(column + products.term_step);
-        return column[y * side * products.term_step];
-      };
-      const Place first(at.height, at.width, at.n, at.y, at.x);
-      finisher.specialise(
-          at.y + M <= at.height && at.x + M <= at.width, [&](auto inside) SEGTOOL_LAMBDA {
-            transform<side, M>(get, SEGTOOL_ALONG(to_output),
-                               [&](auto y, Line<M> line) SEGTOOL_LAMBDA {
-                                 if (y % 2 == 0) return void(above = line);
-                                 unroll<M / 2>([&](auto i) SEGTOOL_LAMBDA {
-                                   const Index top = at.y + y - 1, left = at.x + 2 * i;
-                                   if (!inside && M > 2 && (top >= at.height || left >= at.width))
-                                     return;
-                                   Place place = first;
-                                   place.corner += (y - 1) * at.width + 2 * i,
-                                       place.pooled += y / 2 * ((at.width + 1) >> 1) + i;
-                                   place.right = inside || left + 1 < at.width,
-                                   place.below = inside || top + 1 < at.height;
-                                   finisher.put_window(place, {above.at[2 * i], above.at[2 * i + 1],
-                                                               line.at[2 * i], line.at[2 * i + 1]});
-                                 });
-                               });
-          });
-    }
+    finisher.specialise([&](auto usual) SEGTOOL_LAMBDA {
+      Cursor<M> at = start;
+      const Floats* column = products.at(0, v);
+      for (Index w = 0; w < count; ++w, at.advance(), column += products.group)
+        if (usual && at.y + M <= at.height && at.x + M <= at.width)
+          finish_tile<T, true>(finisher, column, products.term_step, at);
+        else finish_any_tile<T>(finisher, column, products.term_step, at);
+    });
   }
 }
 
