@@ -21,8 +21,9 @@ from segtool.precision import Precision
 from segtool.storage.model_file import load
 from segtool.tasks.head import Options
 from segtool.training import train as training
+from segtool.training.asked import usual_folder
 from segtool.training.loop import Progress
-from segtool.training.request import Request, usual_folder
+from segtool.training.request import Request
 from segtool.training.validation import evaluating
 
 Place = str | os.PathLike[str]

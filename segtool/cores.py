@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-_WINDOW_SECONDS = 0.15
+WINDOW_SECONDS = 0.15
 _SLACK = 0.3  # Of a core. Less than that is the system's own work, or the clock's coarseness.
 
 
@@ -25,7 +25,7 @@ class Neighbours:
 
     def busy_cores(self) -> float:
         """On average, over the latest stretch that was long enough to tell."""
-        if time.monotonic() - self._last[0] >= _WINDOW_SECONDS:
+        if time.monotonic() - self._last[0] >= WINDOW_SECONDS:
             (then, before), self._last = self._last, self._clocks()
             self._busy = max((self._last[1] - before) / (self._last[0] - then), 0.0)
         return self._busy
@@ -43,7 +43,9 @@ _neighbours = Neighbours()
 
 
 @contextmanager
-def on_free_cores(device: torch.device, repeatable: bool = False) -> Iterator[Callable[[], None]]:
+def on_free_cores(
+    device: torch.device, repeatable: bool = False, neighbours: Neighbours = _neighbours
+) -> Iterator[Callable[[], None]]:
     """Gives a function that fits torch's threads to the free cores. Call it as the work goes on.
 
     The number of threads changes how sums round, so a `repeatable` run keeps them all, and has
@@ -52,7 +54,7 @@ def on_free_cores(device: torch.device, repeatable: bool = False) -> Iterator[Ca
     most, crowd = torch.get_num_threads(), _Crowd()
 
     def fit() -> None:
-        threads = min(most, _neighbours.free_cores()) if device.type == "cpu" else most
+        threads = min(most, neighbours.free_cores()) if device.type == "cpu" else most
         if repeatable:
             crowd.keep(threads < most)
         elif threads != torch.get_num_threads():

@@ -56,8 +56,9 @@ def measure_ceilings(device: torch.device, seconds: float) -> Ceilings:
         device,
         seconds,
     )
-    multiplies = max(len(matrix) ** 3 / times["matrix"].ms, x.numel() * 128 * 9 / times["conv"].ms)
-    return Ceilings(2 * multiplies / 1e6, 2 * source.nbytes / times["copy"].ms / 1e6)
+    ms = {name: timing.best_ms for name, timing in times.items()}  # No stall may lower a limit.
+    multiplies = max(len(matrix) ** 3 / ms["matrix"], x.numel() * 128 * 9 / ms["conv"])
+    return Ceilings(2 * multiplies / 1e6, 2 * source.nbytes / ms["copy"] / 1e6)
 
 
 @contextmanager

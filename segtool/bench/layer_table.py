@@ -1,6 +1,8 @@
 """The table of a layer profile."""
 
 import io
+import re
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any
@@ -10,12 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from segtool.bench.baseline import Change, Comparison
+from segtool.bench.grouping import grouped, summed, without_use
 from segtool.bench.profile import Profile, Row
 from segtool.tables import bar, console, dimensions, plain, quantity, show, table
 
 Cell = Callable[[Row], str | Text]
-_SUMMED = "forward_ms", "backward_ms", "parameters", "share", "kept_bytes"
-_SUMMED_COSTS = "forward_flops", "backward_flops", "forward_bytes", "backward_bytes"
 _BAR = ""
 _COST_COLUMNS: dict[str, Cell] = {
     "kind": lambda row: plain(row.kind),
@@ -30,7 +31,7 @@ class PrintableProfile(Profile):
     def __str__(self) -> str:
         text = io.StringIO()
         options: Any = {"markup": False, "emoji": False, "force_jupyter": False}
-        show_layers(self, screen=Console(file=text, force_terminal=False, **options))
+        show_layers(grouped(self), screen=Console(file=text, force_terminal=False, **options))
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
     __repr__ = __str__
@@ -41,26 +42,28 @@ def show_layers(
     detail: bool = False,
     baseline: Comparison | None = None,
     screen: Console | None = None,
+    nested: bool = True,
 ) -> None:
+    """If it is `nested`, stock layers stand under ours, and each module's layers get a sum."""
     screen = screen or console()
 
     def remark(text: str) -> None:
         screen.print(Text(plain(text), "dim"), soft_wrap=True)
 
     room = screen.width if screen.is_terminal else 80
-    show(_table(profile, _time_columns(profile, detail, baseline, room)), screen)
+    show(_table(profile, _time_columns(profile, detail, baseline, room), nested), screen)
     if baseline:
         remark("Only changes beyond the noise are shown; = is no change.")
     if detail:
         screen.print()
-        show(_table(profile, _COST_COLUMNS), screen)
+        show(_table(profile, _COST_COLUMNS, nested), screen)
         gflops, gigabytes = profile.ceilings["gflops"], profile.ceilings["gigabytes_per_second"]
         remark(f"The limits, measured in this run: {gflops:.0f} GFLOP/s, {gigabytes:.0f} GB/s.")
         if unknown := sorted({op for row in profile.layers for op in row.uncounted}):
             remark(f"? is unknown, as there is no formula for {', '.join(unknown)}.")
 
 
-def _table(profile: Profile, columns: dict[str, Cell]) -> Table:
+def _table(profile: Profile, columns: dict[str, Cell], nested: bool) -> Table:
     rows = table("layer", *columns)
     for column in rows.columns:
         if column.header in ("kind", _BAR):
@@ -73,14 +76,17 @@ def _table(profile: Profile, columns: dict[str, Cell]) -> Table:
         layers = list(members)
         for row in layers:
             add(row)
-            stocks = profile.stock_rows(row)
-            for stock in stocks if [stock.name for stock in stocks] != [row.name] else []:
-                name = stock.name.removeprefix(f"{row.name.split()[0]}.").partition(" #")[0]
-                add(stock.model_copy(update={"name": f"  torch {name}", "share": 0}), "dim")
-        if group and len(layers) > 1:
+            stocks = defaultdict(list)
+            for stock in profile.stock_rows(row) if nested else ():
+                stocks[without_use(stock.name)].append(stock)
+            own = re.sub(r" x\d+$", "", without_use(row.name))
+            for name, uses in stocks.items() if [*stocks] != [own] else ():
+                name = f"  torch {name.removeprefix(f'{row.name.split()[0]}.')}"
+                add(summed(name, uses).model_copy(update={"share": 0}), "dim")
+        if nested and group and len(layers) > 1:
             replaced = [stock.name for row in layers for stock in profile.stock_rows(row)]
-            add(_sum(group, layers).model_copy(update={"replaces": replaced}), "bold")
-    add(_sum("total", profile.layers).model_copy(update=profile.total.model_dump()), "bold")
+            add(summed(group, layers).model_copy(update={"replaces": replaced}), "bold")
+    add(summed("total", profile.layers).model_copy(update=profile.total.model_dump()), "bold")
     return rows
 
 
@@ -115,12 +121,6 @@ def _time_columns(
 
 def _group(row: Row) -> str:
     return row.name.split()[0].partition(".")[0] if "." in row.name else ""
-
-
-def _sum(name: str, rows: list[Row]) -> Row:
-    terms = {key: [getattr(row, key) for row in rows] for key in _SUMMED + _SUMMED_COSTS}
-    sums = {key: None if None in values else sum(values) for key, values in terms.items()}
-    return Row.model_validate(sums | {"name": name})
 
 
 def _stock_ms(profile: Profile, row: Row) -> float:

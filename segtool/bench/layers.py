@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -10,14 +11,17 @@ from torch.utils._pytree import tree_map_only
 
 from segtool.acceleration.accelerated import accelerate, captured_modules, original, report
 from segtool.bench.costs import Ceilings, Cost, count_costs, measure_ceilings
+from segtool.bench.findings import findings
 from segtool.bench.foreign import copy_of
 from segtool.bench.layer_table import PrintableProfile
 from segtool.bench.profile import Profile, Row, Times
-from segtool.bench.timing import Timing, take_turns
+from segtool.bench.steadiness import undisturbed, until_steady
+from segtool.bench.timing import Timing
 from segtool.config.steps import Block
 from segtool.devices import hardware, synchronize
 from segtool.errors import SegtoolError, first_line
 from segtool.model.network import Network
+from segtool.ops.derived import Store, fixed_weights
 from segtool.ops.geometry import as_channels_last
 from segtool.stopwatch import LAUNCHES, REMAINDER, Call, Clock, Recorder, tensors_in
 
@@ -48,20 +52,34 @@ def profile_layers(
     if vs_torch and not isinstance(model, Network):
         ours = accelerate(ours, quiet=True)
     subjects = [_Subject(ours, given, backward, clock)]
-    said = str(report(ours)) if vs_torch and not isinstance(model, Network) else ""
+    is_accelerated = original(ours) is not ours or (vs_torch and not isinstance(model, Network))
+    said = report(ours) if is_accelerated else None
     if vs_torch:
         subjects.append(_stock_subject(model, given, backward, clock))
-    ceilings = measure_ceilings(device, seconds / 10)
     contenders: dict[tuple[int, bool], Callable[[], Any]] = {}
     for i, subject in enumerate(subjects):
         contenders |= {(i, False): subject.run, (i, True): subject.run_with_hooks}
-    samples = take_turns(contenders, seconds, fewest=3)
-    profile, *stock = (
-        subject.profile(samples[i, False], samples[i, True], ceilings)
-        for i, subject in enumerate(subjects)
-    )
-    profile.torch, profile.acceleration = stock[0] if stock else None, said
+    with undisturbed(device) as warnings:
+        ceilings = measure_ceilings(device, seconds / 10)
+        samples = until_steady(contenders, seconds, _unsteadiness, warnings)
+        profile, *stock = (
+            subject.profile(samples[i, False], samples[i, True], ceilings)
+            for i, subject in enumerate(subjects)
+        )
+    profile.torch, profile.warnings = stock[0] if stock else None, warnings
+    profile.acceleration = str(said or "")
+    modules = {label: call.module for label, call in subjects[0].census.layers().items()}
+    profile.findings = findings(profile, modules, said.left if said else None, device.type == "cpu")
     return profile
+
+
+def _unsteadiness(samples: dict[tuple[int, bool], list[Any]]) -> float:
+    """As a share of a pass: its spread, or the stalls that strike now one layer and now another,
+    and so are in no layer's median."""
+    total = Timing.of([*map(sum, samples[0, False])])
+    layers = np.array([[*map(sum, times.values())] for times in samples[0, True]])
+    stalls = np.median(layers.sum(1)) - np.median(layers, 0).sum()
+    return float(max(total.spread_ms / 2, stalls) / total.ms)
 
 
 def recorded_profile(
@@ -78,6 +96,10 @@ class _Subject:
         self._model, self._given, self._backward, self._clock = model, given, backward, clock
         self._shapes = [tuple(x.shape) for x in tensors_in(given)]
         self._seeds: dict[tuple[Any, ...], Tensor] = {}
+        self._store: Store | None = None
+        if isinstance(model, Network) and not backward:  # Filters are packed once, as in a command.
+            self._store = {}
+            model.register_forward_hook(lambda *_: None)  # Or only the total would merge layers.
         try:
             self.run(), self.run()  # A lazy layer is made in the first.
         except torch.OutOfMemoryError:
@@ -86,14 +108,14 @@ class _Subject:
             shapes = ", ".join(map(str, self._shapes))
             raise SegtoolError(f"the model fails on {shapes}: {first_line(error)}") from error
         self._captured = captured_modules(model)
-        self._census = self._recorder()
-        self._costs = count_costs(model, self._census, self.run)
+        self.census = self._recorder()
+        self._costs = count_costs(model, self.census, self.run)
 
     def run(self) -> list[float]:
         self._model.zero_grad()
         clock = self._clock
         synchronize(tensors_in(self._given)[0].device)
-        with torch.set_grad_enabled(self._backward):
+        with torch.set_grad_enabled(self._backward), fixed_weights(self._store):
             args, kwargs = tree_map_only(Tensor, _fresh, self._given)
             start = clock.now()
             result = self._model(*args, **kwargs)
@@ -110,7 +132,7 @@ class _Subject:
     def run_with_hooks(self) -> dict[str, list[float]]:
         with self._recorder() as recorder:
             self.run()
-        return recorder.milliseconds(self._census.layers())
+        return recorder.milliseconds(self.census.layers())
 
     def _recorder(self) -> Recorder:
         return Recorder(self._model, self._clock, self._captured)
@@ -125,7 +147,7 @@ class _Subject:
         self, totals: list[list[float]], passes: list[dict[str, list[float]]], ceilings: Ceilings
     ) -> Profile:
         rows = []
-        for call, row in _rows(self._census, passes).items():
+        for call, row in _rows(self.census, passes).items():
             row.replaces = [*call.replaces]
             rows.append(_with_cost(row, self._costs[call.label], ceilings))
         total, device = _times(totals), tensors_in(self._given)[0].device

@@ -242,7 +242,7 @@ def _result(
     for name, run in runs.items():
         unseen = name in (ONNX_RUNTIME, OPENVINO, OPENVINO_DEFAULTS, HALF_GRAPH)
         peak = None if unseen else _peak(run, device)
-        contenders.append(Contender(name, *times[name], peak, kept.get(name)))
+        contenders.append(Contender(name, *times[name][:2], peak, kept.get(name)))
     peers = sorted((c for c in contenders if c.name not in (OURS, DNCNN)), key=lambda c: c.ms)
     best, exact, ours = peers[0], next(c for c in peers if c.name not in _NARROW), times[OURS].ms
     ratio = kept[OURS] / kept[best.name] if kept else None

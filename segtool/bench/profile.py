@@ -68,7 +68,11 @@ class Profile(BaseModel):
     totals_ms: list[float] = Field(default=[], exclude=True)
     """Each sample of `total`. They are not saved."""
     acceleration: str = Field(default="", exclude=True)
-    """What `accelerate` fused, and what it left alone. It is not saved."""
+    """What `accelerate` fused, and what it left alone."""
+    warnings: list[str] = Field(default=[], exclude=True)
+    """Why the times may mislead."""
+    findings: list[str] = Field(default=[], exclude=True)
+    """What to do next. These three are not saved either."""
     torch: "Profile | None" = None
     """The same model on stock layers."""
 

@@ -17,7 +17,7 @@ ONNX_RUNTIME, OPENVINO, OPENVINO_DEFAULTS = "ONNX Runtime", "OpenVINO", "OpenVIN
 Run = Callable[[], Tensor]
 
 
-def runtimes(model: Network, x: Tensor, precision: str) -> dict[str, Run]:
+def runtimes(model: Network, x: Tensor, precision: str = "float32") -> dict[str, Run]:
     """In float32 and, unless we are held to that too, at OpenVINO's own choice of precision."""
     known = [(ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)]
     if precision != "float32":

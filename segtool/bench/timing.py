@@ -22,11 +22,12 @@ class Timing(NamedTuple):
     """The median."""
     spread_ms: float
     """The range of the middle half."""
+    best_ms: float = 0.0
 
     @classmethod
     def of(cls, samples: Sequence[float]) -> "Timing":
         low, middle, high = np.percentile(samples, [25, 50, 75]).tolist()
-        return cls(middle, high - low)
+        return cls(middle, high - low, min(samples))
 
 
 def take_turns(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 from segtool.errors import UsageError
 
 
@@ -24,6 +24,8 @@ def encode(
     json: options.Json = False,
 ) -> None:
     """Store a picture's code: its latent and its switches."""
+    early.check_job(model, [path], out, force, ".safetensors")
+
     from segtool.cli.processing import Processing, loaded
     from segtool.storage.model_file import identify
 
@@ -50,16 +52,19 @@ def decode(
     json: options.Json = False,
 ) -> None:
     """Turn a code into the picture that `reconstruct` gives."""
-    from segtool.cli import output
-    from segtool.cli.processing import loaded
-    from segtool.inference.jobs import Job
     from segtool.storage.outputs import guard
 
     if file.is_dir():
         raise UsageError(f"{file} is a folder, and decode takes one code file")
+    early.check_model(model)
+    guard([out], [file], force)
+
+    from segtool.cli import output
+    from segtool.cli.processing import loaded
+    from segtool.inference.jobs import Job
+
     predictor = loaded("decode", model, (device, threads, precision), quality=quality, strip=strip)
     predictor.head.check(out)
-    guard([out], [file], force)
     height, width = predictor.codec.decode(Job(file, out)).size
     if json:
         output.print_json({"output": out, "width": width, "height": height})
@@ -74,15 +79,18 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, with free batch, height and width."""
-    from segtool.cli import output
     from segtool.files import require_suffix, write_file
-    from segtool.model.onnx_graph import to_onnx
-    from segtool.model.onnx_steps import OPSET
-    from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 
     require_suffix(out, ".onnx")
     guard([out], [], force)
+    early.check_model(model)
+
+    from segtool.cli import output
+    from segtool.model.onnx_graph import to_onnx
+    from segtool.model.onnx_steps import OPSET
+    from segtool.storage.model_file import load
+
     network = load(model)
     write_file(out, to_onnx(network))
     config = network.config

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 from segtool.errors import UsageError
+from segtool.images.formats.suffixes import chosen_suffix
 
 _PRESET, _MINUTES = "self-denoise", 1.0
 
@@ -35,14 +36,15 @@ def denoise(
     """Learn the noise of your pictures from themselves, and take it off."""
     if minutes and model:
         raise UsageError("give --minutes or --model, not both")
+    early.check_job(model, paths, out, force, chosen_suffix(format))
 
     from segtool.cli import output
     from segtool.cli.live import training_display
     from segtool.cli.processing import Processing, loaded, options_of, settings_of
     from segtool.config.file import load_config
     from segtool.devices import choose_device
+    from segtool.storage.kinds import CHECKPOINT_FILE
     from segtool.storage.model_file import identify
-    from segtool.storage.run_folder import CHECKPOINT_FILE
     from segtool.tasks import task_of
     from segtool.training.request import Request
     from segtool.training.train import train

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 from segtool.errors import UsageError
 
 
@@ -38,18 +38,21 @@ def evaluate(
     if ignore is not None and not masks:
         raise UsageError("--ignore needs --masks")
 
-    from segtool.cli import output
-    from segtool.config.file import with_ignored
-    from segtool.devices import choose_device
     from segtool.files import require_suffix
-    from segtool.inference.evaluate import evaluate
-    from segtool.inference.predictor import Predictor
-    from segtool.storage.model_file import load
     from segtool.storage.outputs import guard
 
+    early.check_model(model)
     if csv:
         require_suffix(csv, ".csv")
         guard([csv], [path, targets, masks], force)
+
+    from segtool.cli import output
+    from segtool.config.file import with_ignored
+    from segtool.devices import choose_device
+    from segtool.inference.evaluate import evaluate
+    from segtool.inference.predictor import Predictor
+    from segtool.storage.model_file import load
+
     network, problems = load(model).to(choose_device(device, threads)), output.Problems()
 
     def track(names: list[Path]) -> Iterable[Path]:

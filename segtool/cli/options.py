@@ -37,7 +37,7 @@ Device = Annotated[
 ]
 Precision = Annotated[
     Literal["auto", "float32"],
-    Option(help="On a GPU, auto works in 16-bit floats between the network's layers."),
+    Option(help="auto multiplies in 16 bits where that is faster."),
 ]
 Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Default: all cores.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]

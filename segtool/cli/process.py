@@ -24,6 +24,8 @@ def prepare_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Torch then asks for huge pages.
+    gc.set_threshold(100_000)  # Or a quarter of importing torch goes on looking for garbage.
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)  # Or leaving takes half a second, to collect all of torch.
     for stream in sys.stdout, sys.stderr:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
+from segtool.images.formats.suffixes import chosen_suffix
 
 
 def reconstruct(
@@ -25,6 +26,8 @@ def reconstruct(
     json: options.Json = False,
 ) -> None:
     """Reconstruct or denoise pictures with a trained model."""
+    early.check_job(model, paths, out, force, chosen_suffix(format))
+
     from segtool.cli import output
     from segtool.cli.processing import Processing, loaded
     from segtool.stopwatch import Clock, Recorder
@@ -38,6 +41,7 @@ def reconstruct(
     made = files.run(lambda job: predictor.write(job, recorder), "Writing", workers)
     if not (recorder and recorder.calls and made):
         return files.report(json, timings=None)
+    from segtool.bench.grouping import grouped
     from segtool.bench.layer_table import show_layers
     from segtool.bench.layers import recorded_profile
 
@@ -46,6 +50,6 @@ def reconstruct(
 
     def show_timings() -> None:
         output.line()
-        show_layers(profile)
+        show_layers(grouped(profile))
 
     return files.report(json, show_timings, timings=profile)

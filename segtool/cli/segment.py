@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 
 
 def segment(
@@ -28,6 +28,8 @@ def segment(
     json: options.Json = False,
 ) -> None:
     """Write masks with a trained segmenter, and measure each class's area."""
+    early.check_job(model, paths, out, force)
+
     from segtool.cli.processing import Processing, loaded
 
     machine = device, threads, precision

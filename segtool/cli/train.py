@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 
 if TYPE_CHECKING:
     from segtool.training.timings import StepTimes
@@ -54,23 +54,27 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train a model on your pictures."""
-    from segtool.cli import output
-    from segtool.cli.live import training_display
-    from segtool.devices import choose_device
-    from segtool.training.request import Request, usual_folder
-    from segtool.training.train import train
+    from segtool.training.asked import Asked, usual_folder
 
     out = out or usual_folder(paths[0])
     settings = tuple(overrides or ())
     classes = tuple(name.strip() for name in names.split(",")) if names else ()
     budget = steps, minutes, seed, resume
     guides = masks, ignore, classes
-    request = Request(
+    asked = Asked(
         tuple(paths), out, config, settings, targets, *budget, timings, init, *guides, precision
     )
+    early.check_run(asked)
+
+    from segtool.cli import output
+    from segtool.cli.live import training_display
+    from segtool.devices import choose_device
+    from segtool.training.request import Request
+    from segtool.training.train import train
+
     with training_display() as report:
         outcome = train(
-            request,
+            Request(**vars(asked)),
             choose_device(device, threads),
             report,
             output.Problems(),

@@ -10,8 +10,7 @@ from typing import Literal
 
 from segtool.errors import SegtoolError, first_line, remark
 from segtool.files import identity
-from segtool.images.formats.photo import HEIC_SUFFIXES
-from segtool.images.formats.write import WRITABLE
+from segtool.images.formats.suffixes import HEIC_SUFFIXES, WRITABLE
 
 SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
@@ -198,9 +197,7 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         )
     if guessed:
         picture, mask = pairs[guessed[0]]
-        remark(
-            f"{len(guessed):,} masks are matched by how their names start, as {mask} to {picture}"
-        )
+        remark(f"some masks are matched by how their names start, as {mask} to {picture}")
     whole = all(path.is_dir() for path in paths)
     unused = [path for path in masks.values() if whole and path not in claimed]
     for alone, partner in (lacking, f"mask in {folder}"), (unused, f"picture in {paths[0]}"):

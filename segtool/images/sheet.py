@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from segtool.images.picture import Picture, opaque
@@ -41,8 +40,6 @@ def comparison(before: Picture, after: Picture, ranges: tuple[Range, Range]) -> 
 
 
 def sheet(rows: list[list[Panel]]) -> Picture:
-    from torchvision.utils import make_grid  # Slow to import, and seldom needed.
-
     font = ImageFont.load_default(14)
     width = max(
         max(values.shape[1], math.ceil(font.getlength(caption)))
@@ -50,19 +47,16 @@ def sheet(rows: list[list[Panel]]) -> Picture:
         for caption, values in row
     )
     width = max(width, _NARROWEST)
-    strips = [
-        make_grid([_cell(*panel, width, font) for panel in row], len(row), _GAP, pad_value=255)
-        for row in rows
-    ]
-    return Picture(torch.cat(strips, 1).permute(1, 2, 0).numpy())
+    strips = [np.hstack([_cell(*panel, width, font) for panel in row]) for row in rows]
+    return Picture(np.pad(np.vstack(strips), ((0, 0), (0, _GAP), (0, 0)), constant_values=255))
 
 
-def _cell(caption: str, values: np.ndarray, width: int, font: Any) -> torch.Tensor:
-    cell = Image.new("RGB", (width, _CAPTION + len(values)), "white")
-    ImageDraw.Draw(cell).text((0, 4), caption, "black", font)
+def _cell(caption: str, values: np.ndarray, width: int, font: Any) -> np.ndarray:
+    cell = Image.new("RGB", (_GAP + width, _CAPTION + len(values) + 2 * _GAP), "white")
+    ImageDraw.Draw(cell).text((_GAP, _GAP + 4), caption, "black", font)
     rgb = (_rgb(values).clip(0, 1) * 255).round().astype(np.uint8)
-    cell.paste(Image.fromarray(rgb), (0, _CAPTION))
-    return torch.from_numpy(np.array(cell)).permute(2, 0, 1)
+    cell.paste(Image.fromarray(rgb), (_GAP, _GAP + _CAPTION))
+    return np.array(cell)
 
 
 def _rgb(values: np.ndarray) -> np.ndarray:

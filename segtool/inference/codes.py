@@ -26,6 +26,7 @@ from segtool.inference.jobs import Job
 from segtool.inference.pipeline import Turns, read_planes
 from segtool.inference.tiles import Tile, TiledRunner
 from segtool.model.network import Code
+from segtool.model.runner import Runner
 from segtool.model.stock import Bridge
 from segtool.ops import Switches
 from segtool.ops.geometry import halving
@@ -165,8 +166,9 @@ class Codec:
         tensors = {name: torch.zeros(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
         for plane, given in zip(range(part.series.planes), planes, strict=False):
             picture, pixels, first = given.picture, given.pixels, plane * len(conversion.passes)
+            runner = self._tiled.coder(picture.size)
             for tile, number, trip in self._tiled.tiles(given):
-                code = self._tiled.runner.encode(self._tiled.input(given, tile, trip))
+                code = runner.encode(self._tiled.input(given, tile, trip))
                 self._store(tensors, first + number, tile, code)
             outside = conversion.beyond(pixels)
             if picture.hidden is not None:
@@ -208,7 +210,12 @@ class Codec:
             picture, pixels = Picture(stored, None, mask, series.nodata), stored
             if picture.missing is not None:
                 pixels = np.where(picture.missing, _blank(part), stored)
-            run = partial(self._decode_tile, tensors, plane * len(conversion.passes))
+            run = partial(
+                self._decode_tile,
+                self._tiled.coder(series.size),
+                tensors,
+                plane * len(conversion.passes),
+            )
             given = Plane(picture, pixels, series, conversion, given=False)
             outputs = partial(self._tiled.outputs, given, run=run)
             result = self._turns.timed(self._head.result, given, outputs)[0]
@@ -220,7 +227,9 @@ class Codec:
                 np.copyto(result.pixels, stored, where=outside & (alpha <= 0)[..., None])
             yield replace(result, alpha=alpha)
 
-    def _decode_tile(self, tensors: Tensors, first: int, tile: Tile, number: int) -> Tensor:
+    def _decode_tile(
+        self, runner: Runner, tensors: Tensors, first: int, tile: Tile, number: int
+    ) -> Tensor:
         row, device, bridges = slice(first + number, first + number + 1), self._network.device, []
         for name, block in self._pools.items():
             level, switches = block.level, None
@@ -230,7 +239,7 @@ class Codec:
                 switches = Switches(packed, g, (1, block.outputs, g.out_height, g.out_width))
             bridges.append(Bridge((g.height, g.width), switches))
         latent = tensors["latent"][row, :, *tile.pooled(len(self._arch.encoder)).seen]
-        return self._tiled.runner.decode(Code(latent.to(device), bridges, tile.size))
+        return runner.decode(Code(latent.to(device), bridges, tile.size))
 
 
 def _pools(arch: Architecture) -> dict[str, Block]:

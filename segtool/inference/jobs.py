@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 from segtool.data.find import SUFFIXES, Warn, comparable, find_named
 from segtool.errors import SegtoolError
 from segtool.files import destination
-from segtool.inference.pipeline import side_by_side
 from segtool.storage.journal import Journal, state_of
 from segtool.storage.outputs import can_be_marked, claimed, guard, mark_output_folder
 
@@ -88,6 +87,8 @@ class Jobs(NamedTuple):
         workers: int,
         maker: str,
     ) -> Iterator[Result]:
+        from segtool.inference.pipeline import side_by_side  # Planning must not import torch.
+
         recorded = {
             job: json.loads(journal.result(job.source, job.outputs) or "{}") for job in self.jobs
         }

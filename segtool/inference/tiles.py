@@ -1,7 +1,8 @@
 """Running a model over a picture of any size, with the result that one pass would give.
 
 Tiles start on the pooling grid, so they pool the same windows as the whole picture would, and they
-overlap by the model's reach, so no kept pixel can tell that there was an edge.
+overlap by the model's reach, so no kept pixel can tell that there was an edge. Integer products
+round differently in each tile, but no more coarsely at its edge than within.
 """
 
 from collections.abc import Callable, Iterator
@@ -63,6 +64,12 @@ class TiledRunner:
     def __init__(self, network: Network, side: int | None, precision: str) -> None:
         self.network, self._side, self.runner = network, side, Runner(network, precision)
         self._shrink = network.architecture.shrink
+        self._exact = Runner(network, "float32") if network.device.type == "cpu" else self.runner
+
+    def coder(self, size: tuple[int, int]) -> Runner:
+        """The parts of a code must agree on the switches in their margins, and integer products
+        round differently in each tile."""
+        return self._exact if len([*cut(self.network, size, self._side)]) > 1 else self.runner
 
     def tiles(self, plane: Plane) -> Iterator[tuple[Tile, int, Pass]]:
         """Each tile, with each of the plane's numbered passes."""

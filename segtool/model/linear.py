@@ -48,7 +48,7 @@ class Analysis(_Transform):
             return F.conv2d(x, self.weight, stride=grid)
         # As one product, which is several times faster than the library's strided convolution.
         rows = x.permute(0, 2, 3, 1).unflatten(2, (-1, grid)).unflatten(1, (-1, grid))
-        return (rows.transpose(2, 3).flatten(3) @ self.matrix().T).permute(0, 3, 1, 2)
+        return _product(rows.transpose(2, 3).flatten(3), self.matrix().T).permute(0, 3, 1, 2)
 
 
 class Synthesis(_Transform):
@@ -60,11 +60,17 @@ class Synthesis(_Transform):
             beyond = F.pad(z, [1] * 4, "replicate")
             out = F.conv_transpose2d(beyond, self.weight, stride=grid, padding=grid + overlap)
         else:
-            cells = (z.permute(0, 2, 3, 1).contiguous() @ self.matrix()).unflatten(
-                3, (grid, grid, -1)
-            )
+            cells = _product(z.permute(0, 2, 3, 1).contiguous(), self.matrix())
+            cells = cells.unflatten(3, (grid, grid, -1))
             out = cells.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
         return out[..., : size[0], : size[1]]
+
+
+def _product(cells: Tensor, matrix: Tensor) -> Tensor:
+    """On AMD's processors, oneDNN is twice as fast at it as MKL."""
+    if not cells.is_cpu:
+        return cells @ matrix
+    return F.conv2d(cells.permute(0, 3, 1, 2), matrix.T[..., None, None]).permute(0, 2, 3, 1)
 
 
 def _cosines(channels: int, side: int, count: int) -> Tensor:

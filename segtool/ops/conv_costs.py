@@ -5,7 +5,14 @@ from typing import Any
 from torch import Tensor
 
 from segtool.ops.arguments import Conv
-from segtool.ops.cpu.conv import FEW, Method, dense_method, filter_grad_method, is_sparse
+from segtool.ops.cpu.conv import (
+    FEW,
+    Method,
+    dense_method,
+    filter_grad_method,
+    is_integer,
+    is_sparse,
+)
 from segtool.ops.fused_conv import conv_of
 from segtool.ops.reference.finish import behind_gates
 
@@ -22,7 +29,8 @@ def forward_multiplies(
     c = conv_of(x, weight, unpool, size)
     if not x.is_cpu:  # Tensor cores multiply the zeros too.
         return _dense(c, "direct")
-    return _dense(c, dense_method(c, ties, pool)) if unpool is None else _sparse(c, x)
+    is_dense = unpool is None or is_integer(c)
+    return _dense(c, dense_method(c, ties, pool)) if is_dense else _sparse(c, x)
 
 
 def backward_multiplies(
@@ -45,12 +53,16 @@ def backward_multiplies(
     if unpool is not None:
         return wanted * _sparse(c, x, rectified or not wants_x)
     if pool is not None:
-        return wanted * _sparse(c.reversed(), behind_gates(grad, gates))
+        sparse = _sparse(c.reversed(), behind_gates(grad, gates))
+        for_x = _dense(c, "integer") if is_integer(c.reversed()) else sparse
+        return wants_weight * sparse + wants_x * for_x
     for_x, for_weight = _dense(c, dense_method(c.reversed())), _dense(c, filter_grad_method(c))
     return wants_weight * for_weight + wants_x * for_x
 
 
 def _dense(c: Conv, method: Method) -> int:
+    if method == "integer":  # A pair of products takes as long as one of floats.
+        return _dense(c, "winograd4" if c.kernel == 3 else "winograd") // 2
     tile = {"winograd": 2, "few_inputs": 2, "winograd4": 4}.get(method, 1)
     return c.pixels * c.inputs * c.outputs * (tile + c.kernel - 1) ** 2 // tile**2
 

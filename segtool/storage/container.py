@@ -17,20 +17,10 @@ from torch import Tensor
 
 from segtool.errors import SegtoolError, first_line
 from segtool.files import write_file
+from segtool.storage.kinds import DAMAGE, label_of, require_file
 from segtool.storage.migrations import Migration
 
 Header = TypeVar("Header", bound=BaseModel)
-
-_LONGEST_HEADER = 100_000_000  # The limit of safetensors itself.
-_DAMAGE = (
-    SafetensorError,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)
 
 
 class Format(NamedTuple):
@@ -60,10 +50,9 @@ def write_container(
 
 def read_container(path: Path, format: Format) -> Stored:
     """As the latest version would hold it."""
-    if not path.is_file():
-        raise SegtoolError(f"{path}: no such {format.kind} file")
+    require_file(path, format.kind)
     try:
-        label = _label(path)
+        label = label_of(path)
         _check_format(path, label["kind"], label["format_version"], format)
         tensors = load(path.read_bytes())  # `safe_open` takes only UTF-8 names, and maps the file.
         recorded = label.pop("sha256")
@@ -72,7 +61,7 @@ def read_container(path: Path, format: Format) -> Stored:
         header = dict(label["header"])
         for migrate in format.migrations[label["format_version"] - 1 :]:
             header = migrate(header, tensors)
-    except _DAMAGE as error:
+    except (SafetensorError, *DAMAGE) as error:
         raise SegtoolError(f"{path} is damaged, or is not a segtool {format.kind} file") from error
     except OSError as error:
         raise SegtoolError(f"cannot read {path}: {first_line(error)}") from error
@@ -90,27 +79,12 @@ def parse_header(path: Path, kind: type[Header], header: dict[str, Any]) -> Head
         raise SegtoolError(f"{path}: {error}") from error
 
 
-def kind_of(path: Path) -> str | None:
-    """None for a file that is not one of these."""
-    try:
-        return str(_label(path)["kind"])
-    except (*_DAMAGE, OSError):
-        return None
-
-
 def digest(label: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     sha = hashlib.sha256(json.dumps(label, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         sha.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
         sha.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return sha.hexdigest()
-
-
-def _label(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
-    return dict(json.loads(header["__metadata__"]["segtool"]))
 
 
 def _check_format(path: Path, kind: str, version: int, wanted: Format) -> None:

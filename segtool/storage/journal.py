@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from segtool.files import destination, write_file
 
-_NAME = ".segtool-unfinished"
+JOURNAL_FILE = ".segtool-unfinished"
 
 Stamp = tuple[int, int]
 
@@ -30,7 +30,7 @@ class Journal:
     def __init__(self, folder: Path, settings: object) -> None:
         self._folder, self._settings = destination(folder), settings
         self._entries: dict[str, Entry] = {}
-        path = self._folder / _NAME
+        path = self._folder / JOURNAL_FILE
         lines = path.read_bytes().splitlines() if path.is_file() else []
         self._lines = set(lines)
         for line in lines:
@@ -54,13 +54,13 @@ class Journal:
     def note(self, source: Path | None, outputs: list[Path], result: str | None = None) -> None:
         """Once before the work, and once with its result."""
         entry = Entry(job=self._job(source, outputs), outputs=_stamps(outputs), result=result)
-        with (self._folder / _NAME).open("a", encoding="utf-8") as file:
+        with (self._folder / JOURNAL_FILE).open("a", encoding="utf-8") as file:
             file.write(f"\n{(line := entry.model_dump_json())}")
         self._lines.add(line.encode())
 
     def close(self) -> None:
         """Another job's lines stay, if it has added any since this one began."""
-        path = self._folder / _NAME
+        path = self._folder / JOURNAL_FILE
         lines = path.read_bytes().splitlines() if path.is_file() else []
         if others := [line for line in lines if line and line not in self._lines]:
             write_file(path, b"\n".join(others))

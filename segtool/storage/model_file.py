@@ -1,7 +1,6 @@
 """The model file: weights and the config that rebuilds the network."""
 
 import os
-from pathlib import Path
 
 import torch
 
@@ -9,15 +8,11 @@ from segtool.config.file import parse_config
 from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.model.network import Backend, Network
-from segtool.storage.container import Format, digest, kind_of, read_container, write_container
+from segtool.storage.container import Format, digest, read_container, write_container
+from segtool.storage.kinds import kind_of, model_path
 from segtool.storage.migrations import model_from_1, model_from_2, model_from_3
 
-MODEL_FILE = "model.safetensors"
 MODEL = Format("model", (model_from_1, model_from_2, model_from_3))
-
-
-def model_path(path: str | os.PathLike[str]) -> Path:
-    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
 
 
 def save(model: Network, path: str | os.PathLike[str]) -> None:

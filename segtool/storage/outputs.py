@@ -11,9 +11,7 @@ from filelock import FileLock, Timeout
 from segtool.data.find import OUTPUT_MARK
 from segtool.errors import SegtoolError
 from segtool.files import destination, identity, short_name, write_file
-from segtool.storage.container import kind_of
-from segtool.storage.model_file import MODEL
-from segtool.storage.run_folder import CHECKPOINT, belongs_to_a_run
+from segtool.storage.kinds import belongs_to_a_run, kind_of
 
 _IGNORES_CASE = sys.platform in ("darwin", "win32")  # As their disks usually do.
 
@@ -43,7 +41,7 @@ def guard(
             raise SegtoolError(f"{path} is a folder: name a file to write")
         if identity(target) in protected:
             raise SegtoolError(f"{path} is an input and is never replaced: choose another output")
-        if belongs_to_a_run(target) or kind_of(target) in (MODEL.kind, CHECKPOINT.kind):
+        if belongs_to_a_run(target) or kind_of(target) in ("model", "checkpoint"):
             raise SegtoolError(
                 f"{path} is a model or part of a run, and is never replaced: choose another output"
             )

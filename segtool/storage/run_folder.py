@@ -19,14 +19,12 @@ from segtool.data.find import RUN_MARK, RUN_PICTURES
 from segtool.errors import SegtoolError, first_line
 from segtool.files import ASIDE_PATTERN, write_file
 from segtool.storage.container import Format, parse_header, read_container, write_container
+from segtool.storage.kinds import CHECKPOINT_FILE, METRICS_FILE, MODEL_FILE, RUN_FILES, taken_error
 from segtool.storage.migrations import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3
-from segtool.storage.model_file import MODEL_FILE
 
-CHECKPOINT_FILE, METRICS_FILE = "checkpoint.safetensors", "metrics.json"
 CURVE_FILE, PREVIEW_FILE = RUN_PICTURES
 CHECKPOINT = Format("checkpoint", (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3))
 METRICS_VERSION = 1
-_RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
 _MOST_CACHED = 10_000_000
 
 Count = Annotated[int, Field(ge=0, lt=1 << 53)]
@@ -108,10 +106,6 @@ class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-def belongs_to_a_run(path: Path) -> bool:
-    return path.name in _RUN_FILES and path.with_name(RUN_MARK).exists()
-
-
 @contextmanager
 def claim(folder: Path, resume: bool) -> Iterator[Checkpoint | None]:
     """Hold `folder` for one run. Gives its checkpoint when there is one to resume."""
@@ -126,11 +120,9 @@ def claim(folder: Path, resume: bool) -> Iterator[Checkpoint | None]:
     except OSError as error:
         raise SegtoolError(f"cannot write {folder}: {first_line(error)}") from error
     try:
-        taken = [name for name in _RUN_FILES if (folder / name).exists()]
+        taken = [name for name in RUN_FILES if (folder / name).exists()]
         if taken and not resume and not _has_learnt_nothing(folder):
-            raise SegtoolError(
-                f"{folder} already holds a run ({taken[0]}): add --resume, or choose another --out"
-            )
+            raise taken_error(folder, taken[0])
         checkpoint = read_checkpoint(folder) if taken and resume else None
         for name in () if resume else taken:
             (folder / name).unlink()

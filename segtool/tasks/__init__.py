@@ -21,10 +21,6 @@ def task_of(config: Config) -> Task:
     return _TASKS[name]
 
 
-def usual_preset(guide: Guide) -> str:
-    return _TASKS[_first_with(guide)].preset
-
-
 def suited(config: Config, guide: Guide) -> Config:
     """With a task that fits the files given."""
     if (needed := task_of(config).guide) == guide:

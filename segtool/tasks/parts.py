@@ -162,7 +162,6 @@ class Task(NamedTuple):
     sampler: type[Sampler]
     objective: type[Objective]
     head: type[Head]
-    preset: str
     guide: Guide = None
 
 

@@ -20,8 +20,9 @@ from segtool.model.network import Network
 from segtool.model.runner import Runner
 from segtool.ops.pauses import working_seconds
 from segtool.precision import inner_type
-from segtool.storage.model_file import MODEL_FILE, load, save
-from segtool.storage.run_folder import CHECKPOINT_FILE, Record, Run, write_checkpoint
+from segtool.storage.kinds import CHECKPOINT_FILE, MODEL_FILE
+from segtool.storage.model_file import load, save
+from segtool.storage.run_folder import Record, Run, write_checkpoint
 from segtool.tasks import task_of
 from segtool.tasks.parts import Metric
 from segtool.training import schedule

@@ -1,8 +1,5 @@
 """From what the user asked for to the run that will be carried out."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,56 +8,24 @@ import torch
 
 from segtool.config.draft import Draft
 from segtool.config.file import merged, parse_config, preset_names, read_overrides, read_tables
-from segtool.config.tables import Tables
-from segtool.data.dataset import Dataset, Files
-from segtool.data.find import Guide, Warn, find_named, find_sources
+from segtool.data.dataset import Dataset
+from segtool.data.find import Guide, Warn, find_sources
 from segtool.errors import SegtoolError, UsageError
 from segtool.model.network import Network
 from segtool.storage.model_file import load
 from segtool.storage.run_folder import Run
-from segtool.tasks import suited, task_of, usual_preset
+from segtool.tasks import suited, task_of
+from segtool.training.asked import Asked
 from segtool.training.sizes import fit_sizes
 
 DEFAULT_MINUTES = 5.0
 
 
-@dataclass(frozen=True)
-class Request:
-    """What is None takes its default, or on `resume` the checkpoint's value."""
-
-    paths: tuple[Path, ...]
-    out: Path
-    config: str | None = None
-    overrides: tuple[str, ...] = ()
-    targets: Path | None = None
-    steps: int | None = None
-    minutes: float | None = None
-    seed: int | None = None
-    resume: bool = False
-    timings: bool = False
-    init: Path | Network | None = None
-    masks: Path | None = None
-    ignore: str | None = None
-    names: tuple[str, ...] = ()
-    precision: str = "auto"
-    arrays: Mapping[Path, Files] | None = None
-    """Pictures in memory, with their guides. `paths`, `targets` and `masks` are then mere names."""
-
+class Request(Asked):
     def check(self) -> None:
-        """What can fail before anything is written."""
-        if self.steps is not None and self.minutes is not None:
-            raise UsageError("give --minutes or --steps, not both")
-        if self.targets and self.masks:
-            raise UsageError("give --targets or --masks, not both")
-        budget = self.minutes if self.steps is None else self.steps
-        if budget is not None and not 0 < budget < math.inf:
-            raise UsageError("the minutes or steps must be above 0")
+        super().check()
         if not self.resume:
-            if not self.masks and (self.ignore is not None or self.names):
-                raise UsageError("--ignore and --names need --masks")
             self.draft()
-        if not self.arrays:
-            find_named(self.paths, lambda message: None)
 
     @cached_property
     def start(self) -> Network | None:
@@ -76,7 +41,7 @@ class Request:
 
     def draft(self) -> Draft:
         """The config before it meets the data. With `init`, its network is that model's."""
-        name, chosen = self.config or usual_preset(self._guide), self._chosen()
+        name, chosen = self.config or self.usual_preset, self._chosen()
         base = read_tables(name) if name in preset_names() else {}
         if self.start:
             own = self.start.config.inherited()
@@ -92,7 +57,7 @@ class Request:
         fit_sizes(draft, device, inherited)
         return Run(
             config=draft.config,
-            preset="" if inherited else self.config or usual_preset(self._guide),
+            preset="" if inherited else self.config or self.usual_preset,
             seed=self.seed or 0,
             steps=self.steps,
             minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
@@ -138,26 +103,9 @@ class Request:
         return run
 
     @property
-    def _guide(self) -> Guide:
-        return "masks" if self.masks else "targets" if self.targets else None
-
-    @property
     def _guides(self) -> Path | None:
         return self.targets or self.masks
 
     @property
     def _stored_guides(self) -> Path | None:
         return self._guides.resolve() if self._guides and not self.arrays else None
-
-    def _chosen(self, other_network: bool = False) -> Tables:
-        """What the user wrote: a config file, and over it the options."""
-        file = read_tables(self.config) if self.config and self.config not in preset_names() else {}
-        if other_network:
-            file.pop("model", None)
-        masks = {"ignore": self.ignore, "names": list(self.names) or None}
-        given = {key: value for key, value in masks.items() if value is not None}
-        return merged(merged(file, read_overrides(self.overrides)), {"masks": given})
-
-
-def usual_folder(path: Path) -> Path:
-    return Path("runs", path.resolve().name if path.is_dir() else path.stem)

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def test_a_file_with_arguments_several_inputs_and_a_cost_that_is_unknown(segtool
     assert result["layers"][0]["output_shape"] == [2, 3, 8]
     shown = segtool(*command, *inputs, "--detail", "--plot", "a.png", "--csv", "a.csv").out
     assert "? is unknown, as there is no formula for aten::_fft" in shown
-    assert shown.splitlines()[-3].split()[:2] == ["total", "?"]
+    assert ["total", "?"] in [line.split()[:2] for line in shown.splitlines()]
     assert segtool(*command, "--input", "2x3:word").fails_with("--input takes", 2)
     assert segtool(*command, "--input", "99999x99999x99999").fails_with("needs about")
     assert segtool(*command[:-1], "gone.py:Net").fails_with("No such file")
@@ -100,6 +101,31 @@ def test_a_module_that_prints_and_returns_no_gradient(segtool):
     )
     done = segtool("bench", "layers", *QUICK, "--module", "chatty.py:Net(3, 2, 1)", "--json")
     assert done.json["total"]["backward_ms"] == 0 and "no backward pass ran" in done.err
+
+
+def test_rows_fold_by_layer_depth_and_kind_and_keep_their_total(segtool):
+    def rows(*options):
+        lines = (
+            segtool("bench", "layers", *QUICK, *options).out.partition("\ntotal")[0].splitlines()
+        )
+        return {re.split("  +", line)[0]: line for line in lines[4:]}
+
+    assert "encoder.1 #3" in rows("--by", "call") and "encoder.1 x3" in rows()
+    assert [*rows("--depth", "1")] == [
+        "linear",
+        "encoder",
+        "decoder",
+        "(own ops)",
+        "(between layers)",
+    ]
+    assert "conv3+ReLU+P x9" in rows("--by", "kind")
+    assert [*rows("--top", "2")][2:] == ["7 more", "(between layers)"]
+
+
+def test_the_last_lines_say_what_to_do(segtool):
+    Path("a.toml").write_text("[model]\nkernel = 5\nencoder = [[33, 33]]\ndecoder = [[]]\n")
+    found = segtool("bench", "layers", *QUICK, "--config", "a.toml", "--json").json["findings"]
+    assert 1 <= len(found) <= 3 and any("its filter is 5x5" in each for each in found)
 
 
 def test_a_stock_module_beside_its_accelerated_self(segtool):
@@ -139,12 +165,14 @@ def test_model_beside_its_stock_models(segtool):
     )
     result = segtool("bench", "model", *options, "--json").json
     ours, *stock = result["training"]["contenders"]
-    assert [c["name"] for c in stock] == ["torch NCHW", "torch channels_last"]
+    assert [c["name"] for c in stock[:2]] == ["torch NCHW", "torch channels_last"]
     assert result["training"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
     assert ours["peak_bytes"] > ours["kept_bytes"] > 0
     assert list(result["training"]["shares"]) == ["data", "forward", "backward", "optimiser"]
     ours, *stock, _ = result["inference"]["contenders"]
-    assert [c["name"] for c in stock[2:]] == ["ONNX Runtime", "OpenVINO"]
+    assert [c["name"] for c in stock[-3:]] == ["ONNX Runtime", "OpenVINO", "OpenVINO, its defaults"]
+    exact = min(c["ms"] for c in stock if c["name"] not in ("torch bfloat16", stock[-1]["name"]))
+    assert result["inference"]["speedup_float32"] == exact / ours["ms"]
     assert result["inference"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
     assert "openvino_telemetry" not in sys.modules
 

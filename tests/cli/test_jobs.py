@@ -1,6 +1,8 @@
 """Jobs that are broken off, repeated or run side by side."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +97,27 @@ def test_a_file_with_no_data_has_no_score(segtool, model_file):
     command = "reconstruct", "in", "--model", model_file, "--out"
     assert segtool(*command, "a", "--json").json["images"][1]["psnr"] is None
     assert "100.00" not in segtool(*command, "b").out
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("train a.png --set train.corp=3", "unknown key"),
+        ("train a.png --config nothing", "not a file or a preset"),
+        ("train a.png --steps 1 --minutes 1", "not both"),
+        ("train a.png --out run", "already holds a run"),
+        ("train none", "none"),
+        ("reconstruct a.png --model none --out c.png", "no such model"),
+        ("reconstruct a.png --model run --out b.png", "exists"),
+        ("denoise a.png --out out --format doc", "the choices are"),
+        ("segment a.png --model run --out a.png", "is an input"),
+    ],
+)
+def test_plain_faults_are_refused_before_torch_is_imported(tmp_path, command, said):
+    for name in "a.png", "b.png", "run/model.safetensors":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    script = "import sys; sys.modules['torch'] = None; from segtool.cli import main; main()"
+    arguments = sys.executable, "-c", script, *command.split()
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr.startswith("error: ") and said in done.stderr

@@ -23,9 +23,9 @@ def decode(model, job):
     return Predictor(model).codec.decode(job)
 
 
-def assert_decodes_as_reconstructed(model, source):
+def assert_decodes_as_reconstructed(model, source, precision="auto"):
     direct, decoded = (source.with_stem(name) for name in ("direct", "decoded"))
-    Predictor(model).write(Job(source, direct))
+    Predictor(model, precision=precision).write(Job(source, direct))
     encode(model, Job(source, source.with_name("code")))
     decode(model, Job(source.with_name("code"), decoded))
     assert decoded.read_bytes() == direct.read_bytes()
@@ -54,7 +54,7 @@ def test_decoding_gives_the_very_file_that_reconstruct_does(source, variant, til
     if tiled:
         monkeypatch.setattr(tiles, "_default_side", lambda model: 32)
         assert len(list(tiles.cut(model, (151, 143)))) > 9
-    assert_decodes_as_reconstructed(model, source)
+    assert_decodes_as_reconstructed(model, source, "float32" if tiled else "auto")
 
 
 def test_a_code_holds_stacks_metadata_no_data_and_hot_pixels(tmp_path):

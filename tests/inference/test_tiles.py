@@ -30,9 +30,27 @@ def speckle(height, width, channels=3):
 def test_tiles_give_the_untiled_result(variant, side):
     model, picture = random_model(*variant), speckle(163, 178)
     assert len(list(cut(model, picture.shape[:2], side))) >= 9
-    tiled, whole = (predict(model, picture, tile=s).astype(int) for s in (side, 1000))
+    tiled, whole = (
+        predict(model, picture, tile=s, precision="float32").astype(int) for s in (side, 1000)
+    )
     assert whole.std() > 500
     assert np.abs(tiled - whole).max() <= 1
+
+
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+def test_integer_products_leave_no_seam_and_keep_flat_areas_as_they_were(preset):
+    model, picture = random_model(preset), speckle(384, 384)
+    exact = predict(model, picture, precision="float32")
+    errors = np.abs(predict(model, picture, tile=48).astype(int) - exact)
+    seams = np.isin(np.arange(384) % 48, [0, 47])
+    assert np.quantile(errors[seams], 0.9) <= 1.5 * np.quantile(errors[~seams], 0.9) + 1
+    assert np.median(errors) < 0.003 * exact.std()  # Elsewhere, a near tie has moved a switch.
+    flat = np.full_like(picture, 30000)
+    ours, theirs = (
+        predict(model, flat, precision=p)[128:256, 128:256] for p in ("auto", "float32")
+    )
+    np.testing.assert_array_equal(ours[8:, 8:], ours[:-8, :-8])
+    np.testing.assert_allclose(ours, theirs, atol=8)
 
 
 def test_a_tile_of_a_huge_picture_stays_small_and_the_work_is_linear():

@@ -41,8 +41,7 @@ def shot(clean, seed):
 def learnt(tmp_path_factory):
     folder = tmp_path_factory.mktemp("frames")
     stack = save_tiff(folder / "a.tif", np.stack([shot(truth(i), i) for i in range(6)]))
-    # So short a run is near the limits below for about one seed in four. This one is not.
-    options = {"config": "self-denoise", "overrides": SMALL, "steps": 800, "seed": 2}
+    options = {"config": "self-denoise", "overrides": SMALL, "steps": 2000}
     return library.train(stack, folder / "run", **options)
 
 

@@ -1,6 +1,7 @@
 """segtool bench layers"""
 
 import sys
+import textwrap
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
@@ -11,6 +12,8 @@ from typer import Option
 
 from segtool.cli import options
 from segtool.errors import UsageError
+
+_LONG = 60
 
 
 def layers(
@@ -38,6 +41,16 @@ def layers(
     detail: Annotated[
         bool, Option("--detail", help="Add spread, FLOPs, bytes and what limits each layer.")
     ] = False,
+    by: Annotated[
+        Literal["layer", "call", "kind"],
+        Option(help="A row for each layer, each call of a layer, or each kind of layer."),
+    ] = "layer",
+    depth: Annotated[
+        int | None, Option(min=1, metavar="N", help="Sum the layers of each module this deep.")
+    ] = None,
+    top: Annotated[
+        int | None, Option(min=1, metavar="N", help="Show only the slowest rows.")
+    ] = None,
     vs: Annotated[
         Literal["torch"] | None,
         Option(help="Put the stock layers beside ours. Accelerates a --module."),
@@ -66,10 +79,15 @@ def layers(
         raise UsageError("--input needs --module, and takes the place of --image")
     if fail_above is not None and not baseline:
         raise UsageError("--fail-above needs --baseline")
+    if depth and by != "layer":
+        raise UsageError(f"give --depth or --by {by}, not both")
     height, width = options.parse_size(size) or (128, 128)
+
+    import torch
 
     from segtool.bench import figures, foreign, subject
     from segtool.bench.baseline import compare_profiles, read_profile, require_no_slower
+    from segtool.bench.grouping import grouped
     from segtool.bench.layer_table import show_layers
     from segtool.bench.layers import profile_layers
     from segtool.cli import output
@@ -94,7 +112,8 @@ def layers(
         x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
         given, described = ((x,), {}), f"batch of {batch} at {width}x{height}"
     network = network.to(where).train(not inference)
-    dtype = inner_type(where, precision, training=not inference)
+    exact = module and where.type == "cpu"  # As `accelerate` is there.
+    dtype = inner_type(where, "float32" if exact else precision, training=not inference)
 
     def measured(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with exact_float32(), computing_in(where, dtype):
@@ -108,7 +127,7 @@ def layers(
     if not (inference or profile.total.backward_ms):
         output.say("warning", "nothing that the model returns has a gradient: no backward pass ran")
     comparison = compare_profiles(saved, profile) if saved else None
-    for warning in comparison.warnings if comparison else []:
+    for warning in profile.warnings + (comparison.warnings if comparison else []):
         output.say("warning", warning)
     if csv:
         sides = {"model": profile.layers, "torch": profile.torch.layers if profile.torch else []}
@@ -119,12 +138,29 @@ def layers(
     if plot:
         write_file(plot, figures.plot(profile, plot.suffix[1:].lower()))
     if json:
-        output.print_json(profile.model_dump() | ({"baseline": comparison} if comparison else {}))
+        advice = {"warnings": profile.warnings, "findings": profile.findings}
+        output.print_json(
+            profile.model_dump() | advice | ({"baseline": comparison} if comparison else {})
+        )
     else:
-        described += f", in {str(dtype).removeprefix('torch.')}" * (where.type != "cpu")
+        numbers = "with 16-bit integer products" if dtype == torch.int16 else f"in {str(dtype)[6:]}"
+        described += f", {numbers}" * (dtype != torch.float32 or where.type != "cpu")
         output.line(f"{module or model or config or 'default'}: {described}")
         output.line(output.machine(profile.hardware), "dim")
-        show_layers(profile, detail, comparison)
+        shown = grouped(profile, by, depth, top)
+        changes = (
+            compare_profiles(grouped(saved, by, depth), grouped(profile, by, depth))
+            if saved
+            else None
+        )
+        show_layers(shown, detail, changes, nested=not (depth or top or by == "kind"))
+        if len(shown.layers) > _LONG:
+            output.line("--top 20, --depth 2 or --by kind makes this table shorter.", "dim")
+        if profile.findings:
+            output.line()
+        for finding in profile.findings:
+            for line in textwrap.wrap(f"- {finding}", 80, subsequent_indent="  "):
+                output.line(line)
     if saved and fail_above is not None:
 
         def measure(number: int) -> list[float]:

@@ -13,10 +13,10 @@ from PIL.ExifTags import Base
 
 from segtool.errors import SegtoolError
 from segtool.images.formats import exif
+from segtool.images.formats.suffixes import HEIC_SUFFIXES
 from segtool.images.picture import Picture, is_sideways, upright
 from segtool.images.series import Series, check_size
 
-HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
 WRITERS: dict[str, dict[str, Any]] = {
     ".jpg": _JPEG,
@@ -26,7 +26,6 @@ WRITERS: dict[str, dict[str, Any]] = {
     ".bmp": {"format": "BMP"},
     ".gif": {"format": "GIF"},
 }
-LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
 # libjpeg reads a few bytes ahead, which a file that lacks only its end marker does not have.
 _READ_AHEAD = bytes(8)
 

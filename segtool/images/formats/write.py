@@ -6,36 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from segtool.errors import SegtoolError, UsageError, first_line
-from segtool.files import require_suffix, writing
+from segtool.errors import SegtoolError, first_line
+from segtool.files import writing
 from segtool.images.formats import palette
-from segtool.images.formats.photo import LOSSY_SUFFIXES, WRITERS, write_photo
+from segtool.images.formats.photo import write_photo
 from segtool.images.formats.png import write_png
+from segtool.images.formats.suffixes import TIFF_SUFFIXES, require_writable
 from segtool.images.formats.tiff_write import write_tiff
 from segtool.images.picture import Picture, alpha_as, opaque, stored_as
 from segtool.images.series import Series
 from segtool.images.values.levels import enclosing, measure, overall
 
-TIFF_SUFFIXES = (".tif", ".tiff")
-WRITABLE = (".png", *TIFF_SUFFIXES, *WRITERS)
 _GREY_SAMPLES = {".png": 2, ".jpg": 2, ".jpeg": 2, ".avif": 1}  # With more, a file is in RGB.
-
-
-def require_writable(path: Path, quality: int | None = None) -> None:
-    require_suffix(path, *WRITABLE)
-    if quality is not None and path.suffix.lower() not in LOSSY_SUFFIXES:
-        raise UsageError(
-            f"--quality is for jpg, webp and avif, not {path.suffix[1:]}: add --format"
-        )
-
-
-def lossless_suffix(source: Path) -> str:
-    return source.suffix if source.suffix.lower() in (".png", *TIFF_SUFFIXES) else ".png"
-
-
-def same_format(*suffixes: str) -> bool:
-    spelt = {".jpeg": ".jpg", ".tiff": ".tif"}
-    return len({spelt.get(suffix.lower(), suffix.lower()) for suffix in suffixes}) == 1
 
 
 def write_image(

@@ -27,10 +27,14 @@ def kernels() -> ModuleType:
     return _module(instruction_set())
 
 
-@cache
 def has_vnni() -> bool:
     """`SEGTOOL_VNNI=0` times what a processor without it would run. Results are the same."""
-    return bool(kernels().has_vnni()) and os.environ.get("SEGTOOL_VNNI") != "0"
+    return _has_vnni(kernels())
+
+
+@cache
+def _has_vnni(module: ModuleType) -> bool:
+    return bool(module.has_vnni()) and os.environ.get("SEGTOOL_VNNI") != "0"
 
 
 def _module(name: str) -> ModuleType:

@@ -6,4 +6,4 @@ from segtool.tasks.denoise.sampler import NoiseSampler
 from segtool.tasks.parts import Task
 from segtool.tasks.pictures.fitting import PictureFitting
 
-TASK = Task(PictureFitting, NoiseSampler, DenoiserObjective, DenoiserHead, "denoise")
+TASK = Task(PictureFitting, NoiseSampler, DenoiserObjective, DenoiserHead)

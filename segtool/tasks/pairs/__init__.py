@@ -12,4 +12,4 @@ class _Sampler(PictureSampler):
     targets = True
 
 
-TASK = Task(PairFitting, _Sampler, PictureObjective, PictureHead, "denoise", "targets")
+TASK = Task(PairFitting, _Sampler, PictureObjective, PictureHead, "targets")

@@ -11,14 +11,13 @@ from segtool.config.tables import Config
 from segtool.data.find import Guide
 from segtool.errors import SegtoolError, UsageError
 from segtool.images.formats.array import ArrayReader
-from segtool.images.formats.write import (
-    WRITABLE,
+from segtool.images.formats.suffixes import (
+    chosen_suffix,
     lossless_suffix,
     require_writable,
     same_format,
-    write_image,
-    write_picture,
 )
+from segtool.images.formats.write import write_image, write_picture
 from segtool.images.picture import Picture
 from segtool.images.sheet import comparison, sheet
 from segtool.images.values.conversion import Conversion
@@ -67,11 +66,7 @@ class PictureHead(Head):
 
     def __init__(self, config: Config, options: Options) -> None:
         super().__init__(config, options)
-        strength, format = options.strength, options.format
-        self._suffix = format and f".{format.lower().removeprefix('.')}"
-        if format is not None and self._suffix not in WRITABLE:
-            choices = ", ".join(suffix[1:] for suffix in WRITABLE)
-            raise UsageError(f"--format {format}: the choices are {choices}")
+        strength, self._suffix = options.strength, chosen_suffix(options.format)
         if not 0 <= strength <= 1:
             raise UsageError(f"the strength must be from 0 to 1, not {strength}")
         if strength < 1 and config.model.channels != config.model.output_channels:

@@ -26,4 +26,4 @@ class _Head(PictureHead):
     }
 
 
-TASK = Task(_Fitting, SyntheticSampler, ReconstructionObjective, _Head, "default")
+TASK = Task(_Fitting, SyntheticSampler, ReconstructionObjective, _Head)

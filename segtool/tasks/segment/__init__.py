@@ -6,4 +6,4 @@ from segtool.tasks.segment.head import MaskHead
 from segtool.tasks.segment.objective import MaskObjective
 from segtool.tasks.segment.sampler import LabelledSampler
 
-TASK = Task(MaskFitting, LabelledSampler, MaskObjective, MaskHead, "segment", "masks")
+TASK = Task(MaskFitting, LabelledSampler, MaskObjective, MaskHead, "masks")

@@ -16,7 +16,8 @@ from segtool.files import destination
 from segtool.images.formats.array import ArrayReader
 from segtool.images.formats.pixel_size import pixel_size
 from segtool.images.formats.read import ImageFile
-from segtool.images.formats.write import TIFF_SUFFIXES, lossless_suffix, write_image, write_picture
+from segtool.images.formats.suffixes import TIFF_SUFFIXES, lossless_suffix
+from segtool.images.formats.write import write_image, write_picture
 from segtool.images.masks.write import as_mask, chances_series, mask_series, overlaid
 from segtool.images.picture import Picture, as_values, stored_as
 from segtool.images.values.levels import overall

@@ -29,4 +29,4 @@ class _Objective(DenoiserObjective):
         return super().preview(model, whole[0])
 
 
-TASK = Task(NoiseFitting, SceneSampler, _Objective, DenoiserHead, "self-denoise")
+TASK = Task(NoiseFitting, SceneSampler, _Objective, DenoiserHead)

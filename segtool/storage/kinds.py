@@ -1,0 +1,49 @@
+"""Telling stored files by their names and labels, without loading torch."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from segtool.data.find import RUN_MARK, RUN_PICTURES
+from segtool.errors import SegtoolError
+
+MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
+METRICS_FILE = "metrics.json"
+RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
+DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
+_LONGEST_HEADER = 100_000_000  # The limit of safetensors itself.
+
+
+def model_path(path: str | os.PathLike[str]) -> Path:
+    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+
+
+def require_file(path: Path, kind: str) -> None:
+    if not path.is_file():
+        raise SegtoolError(f"{path}: no such {kind} file")
+
+
+def belongs_to_a_run(path: Path) -> bool:
+    return path.name in RUN_FILES and path.with_name(RUN_MARK).exists()
+
+
+def taken_error(folder: Path, name: str) -> SegtoolError:
+    return SegtoolError(
+        f"{folder} already holds a run ({name}): add --resume, or choose another --out"
+    )
+
+
+def kind_of(path: Path) -> str | None:
+    """None for a file that is not one of these."""
+    try:
+        return str(label_of(path)["kind"])
+    except (*DAMAGE, OSError):
+        return None
+
+
+def label_of(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
+    return dict(json.loads(header["__metadata__"]["segtool"]))
