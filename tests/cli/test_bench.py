@@ -36,7 +36,7 @@ def test_layers_as_json_csv_trace_and_plot(segtool):
 def test_the_table_fits_80_columns(segtool, options):
     lines = segtool("bench", "layers", *QUICK, *options).out.splitlines()[2:]
     assert max(map(len, lines)) <= 80
-    assert {"encoder", "decoder", "total"} <= {line.split()[0] for line in lines}
+    assert {"encoder", "decoder", "total"} <= {line.split()[0] for line in lines if line}
 
 
 def test_a_baseline_gates_and_warns(segtool):

@@ -68,6 +68,15 @@ def test_every_use(case, use):
     assert_near(found, wanted, weight.shape[2])
 
 
+@pytest.mark.parametrize("outputs", [1, 2, 3, 4])
+@pytest.mark.parametrize("size", [(1, 1), (7, 5), (35, 531)])
+def test_a_pictures_channels_from_unpooled_ones(outputs, size):
+    pooled = ops.max_pool2d(torch.randn(2, 32, *size), 2, ceil_mode=True)
+    weight = torch.randn(outputs, 32, 3, 3)
+    found, wanted = ops.unpool_conv2d(*pooled, weight), exact(ops.max_unpool2d(*pooled), weight)
+    assert 0 < (found - wanted).abs().max() < 2e-3 * wanted.abs().max()
+
+
 @pytest.mark.parametrize("kernel", [3, 7])
 def test_nothing_saturates_and_faint_areas_keep_their_precision(kernel):
     weight, x = torch.ones(8, 512, kernel, kernel), torch.ones(1, 512, 16, 64)

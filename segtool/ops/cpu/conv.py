@@ -86,6 +86,8 @@ def dense_filter_grad(c: Conv, x: Tensor, grad: Tensor, grad_weight: Tensor) -> 
 def sparse_conv(c: Conv, values: Tensor, switches: Tensor, weight: Tensor, finish: Finish) -> None:
     if is_integer(c):
         _integer_conv(c, values, switches, weight, finish)
+    elif may_narrow() and (c.inputs, c.kernel) == (32, 3) and c.outputs <= FEW:
+        kernels().few_outputs_integer(c, values, switches, weight, finish, has_vnni())
     elif is_sparse(c):
         kernels().sparse_conv(c, values, switches, weight, finish)
     else:

@@ -6,8 +6,7 @@
 #include "filter.h"
 #include "pairs.h"
 #include "pooled.h"
-#include "products.h"
-#include "winograd_terms.h"
+#include "winograd_runs.h"
 
 namespace segtool {
 namespace {
@@ -82,8 +81,7 @@ class IntegerWinograd {
         const Floats step = step_for(squares[t]), factor = 1 / step, *from = all + t;
         Ints* to = packed + weight(v / group_, t) + v % group_;
         for (Index pair = 0; pair < pairs_; ++pair, from += 2 * terms, to += group_)
-          *to = (rounded(from[0], factor) & 0xffff) |
-                (Ints)((Words)rounded(from[terms], factor) << 16);
+          *to = paired(from[0], from[terms], factor);
         *to = (Ints)step;
       }
     });
@@ -95,64 +93,36 @@ class IntegerWinograd {
         group_ == 2 ? (vnni ? multiply<2, step_pitch, true> : multiply<2, step_pitch, false>)
                     : (vnni ? multiply<1, step_pitch, true> : multiply<1, step_pitch, false>);
     const Pooled pooled(x, switches, c_.height, c_.width, c_.inputs);
-    const bool fits = bytes() <= 600 * 1024;
-    const Index longest = fits ? 12 : 48, together = std::min<Index>(blocks_, fits ? 1 : 8);
-    const Index even = round_up(ceil_div(tiles_, longest), c_.threads);
-    const Index run = round_up(ceil_div(tiles_, even), kRows), runs = ceil_div(tiles_, run);
-    const Index parts = std::min(blocks_, ceil_div(c_.threads, runs));
-    const int threads = std::min<Index>(c_.threads, runs * parts);
-    const Index input_step = narrow_ * run + 1, output_step = together * group_ * run + 1;
-    const Index staged = terms * 2 * narrow_, steps_size = run * step_pitch / kLanes;
-    const Scratch<Floats> room(terms * (input_step + output_step) + staged + steps_size, threads);
-    const Scratch<Floats> zeros(vectors_);
+    const Runs<T> runs(c_, tiles_, blocks_, bytes() <= kCachedBytes);
+    const Index in = narrow_ * runs.length + 1, out = runs.together * group_ * runs.length + 1;
+    const Scratch<Ints> inputs(terms * in, runs.threads);
+    const Scratch<Floats> room(terms * (out + vectors_), runs.threads), zeros(vectors_);
+    const Scratch<float> steps(runs.length * step_pitch, runs.threads);
     std::fill_n(zeros.of(), vectors_, Floats{});
-    share_among(threads, runs * parts, [&](int thread, Index task) {
-      const Index first = task / parts * run, count = std::min(run, tiles_ - first);
-      const Index part = task % parts;
-      const Index begin = blocks_ * part / parts, end = blocks_ * (part + 1) / parts;
-      float* steps = (float*)room.of(thread);
-      Ints* inputs = (Ints*)(room.of(thread) + steps_size);
-      Floats* stage = room.of(thread) + steps_size + terms * input_step;
-      const Terms products{stage + staged, output_step, run, group_};
-      Cursor<M> at(c_, first);
-      for (Index w = 0; w < count; ++w, at.advance()) {
-        if (switches) transform_unpooled(pooled, (const float*)zeros.of(), at, stage);
-        else if (is_inside(at)) transform_inside(x, at, stage);
-        else
-          transform_patches<T, pad>(x, c_.inputs, c_.inputs, vectors_, at, 1, {stage, 1, terms, 1});
-        narrow(stage, steps + w * step_pitch, inputs + w / kRows * kRows * narrow_ + w % kRows,
-               input_step);
-      }
-      std::fill(steps + count * step_pitch, steps + run * step_pitch, 0.f);
-      const Cursor<M> next(c_, first + run);
-      const Index row = c_.width * c_.inputs, calls = (end - begin) * terms;
-      Lookahead reads =
-          switches ? Lookahead(x + pooled.window(next.n, next.y / 2 + 1, next.x / 2) * c_.inputs,
-                               M / 2, pooled.width * c_.inputs, run * M / 2 * c_.inputs, calls)
-                   : Lookahead(
-                         x + (next.n * c_.height + next.y + pad) * row + (next.x + pad) * c_.inputs,
-                         M, row, run * M * c_.inputs, calls);
-      const Place place(c_.height, c_.width, at.n, Cursor<M>(c_, first).y, Cursor<M>(c_, first).x);
-      Lookahead writes = outputs_at(finish, c_, Place(c_.height, c_.width, next.n, next.y, next.x),
-                                    M, run * M, calls);
-      Lookahead skips = finish.skip ? Lookahead(finish.skip + place.corner * c_.outputs, M,
-                                                c_.width * c_.outputs, run * M * c_.outputs, terms)
-                                    : Lookahead();
-      for (Index from = begin; from < end; from += together) {
-        const Index stop = std::min(from + together, end);
-        for (int t = 0; t < terms; ++t)
-          for (Index b = from; b < stop; ++b) {
-            reads.step(), writes.step(), skips.step();
-            const char* later =
-                (const char*)(packed + (b + 1 < stop ? weight(b + 1, t) : weight(from, t + 1)));
-            Floats* out = products.at(0, (b - from) * group_) + t * output_step;
-            for (Index w = 0; w < count; w += kRows, later += pairs_ * group_ * (kVectorBytes / 8))
-              product(inputs + t * input_step + w * narrow_, steps + w * step_pitch + t, pairs_,
-                      packed + weight(b, t), later, out + w * group_);
+    runs.convolve(
+        x, switches, finish,
+        [&](int thread, Index first, Index count) {
+          Floats* stage = room.of(thread) + terms * out;
+          float* step = steps.of(thread);
+          Cursor<M> at(c_, first);
+          for (Index w = 0; w < count; ++w, at.advance(), step += step_pitch) {
+            if (switches) transform_unpooled(pooled, (const float*)zeros.of(), at, stage);
+            else if (is_inside(at)) transform_inside(x, at, stage);
+            else
+              transform_patches<T, pad>(x, c_.inputs, c_.inputs, vectors_, at, 1,
+                                        {stage, 1, terms, 1});
+            narrow(stage, step, inputs.of(thread) + w / kRows * kRows * narrow_ + w % kRows, in);
           }
-        finish_tiles<T>(c_, finish, products, Cursor<M>(c_, first), count, from, stop);
-      }
-    });
+          std::fill_n(step, (runs.length - count) * step_pitch, 0.f);
+          return Terms{room.of(thread), out, runs.length, group_};
+        },
+        [&](int thread, Index count, Index b, int t, Index next_b, int next_t,
+            Floats* to) SEGTOOL_LAMBDA {
+          const char* later = (const char*)(packed + weight(next_b, next_t));
+          for (Index w = 0; w < count; w += kRows, later += pairs_ * group_ * (kVectorBytes / 8))
+            product(inputs.of(thread) + t * in + w * narrow_, steps.of(thread) + w * step_pitch + t,
+                    pairs_, packed + weight(b, t), later, to + w * group_);
+        });
   }
 
  private:
@@ -166,6 +136,7 @@ class IntegerWinograd {
            at.x + M + pad <= c_.width;
   }
 
+  // The terms of one tile wait as [vector][term] until their lengths are known.
   SEGTOOL_INLINE static void stage_terms(const auto& get, Floats* to) {
     transform<side, side>(
         get, SEGTOOL_ALONG(of_input), [&](auto y, const Line<side>& line) SEGTOOL_LAMBDA {
@@ -188,7 +159,7 @@ class IntegerWinograd {
     }
   }
 
-  // The terms of one tile, as [vector][term]. Its patch starts in the middle of a window.
+  // The patch starts in the middle of a window.
   [[gnu::noinline]] void transform_unpooled(const Pooled in, const float* zeros, const Cursor<M> at,
                                             Floats* to) const {
     constexpr int reach = side / 2 + 1;

@@ -81,6 +81,9 @@ Index integer_filter_bytes(Conv c);
 void pack_integer_filter(Conv c, const float* filter, Address packed);
 void integer_conv(Conv c, const float* x, const uint8_t* switches, Address packed, Finish finish,
                   bool vnni);
+// For 32 inputs, a 3x3 filter and few outputs.
+void few_outputs_integer(Conv c, const float* values, const uint8_t* switches, const float* filter,
+                         Finish finish, bool vnni);
 
 // `gates` has a bit for each value that is not zero. A pixel takes a whole number of 16-bit words.
 void mark_gates(Image out, uint16_t* gates);

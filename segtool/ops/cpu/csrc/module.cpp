@@ -160,6 +160,7 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(integer_filter_bytes);
   SEGTOOL_BIND(pack_integer_filter);
   SEGTOOL_BIND(integer_conv);
+  SEGTOOL_BIND(few_outputs_integer);
   SEGTOOL_BIND(mark_gates);
   SEGTOOL_BIND(gate_and_sum);
   SEGTOOL_BIND(bilinear);

@@ -24,9 +24,17 @@ SEGTOOL_INLINE Floats step_for(Floats squares) {
 // The low half of each lane is `v * factor`, rounded.
 SEGTOOL_INLINE Ints rounded(Floats v, Floats factor) { return (Ints)(v * factor + 0x1.8p23f); }
 
+// Each lane has a's value and b's, times `factor`.
+SEGTOOL_INLINE Ints paired(Floats a, Floats b, Floats factor) {
+  return (rounded(a, factor) & 0xffff) | (Ints)((Words)rounded(b, factor) << 16);
+}
+
 // The low halves of a's lanes and then of b's, two to a lane.
 SEGTOOL_INLINE Ints low_halves(Ints a, Ints b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  const Vec<int16_t, 32> evens = 2 * lane_numbers<Vec<int16_t, 32>>();
+  return (Ints)_mm512_permutex2var_epi16((__m512i)a, (__m512i)evens, (__m512i)b);
+#elif defined(__AVX2__)
   const __m256i mixed = _mm256_packus_epi32((__m256i)(a & 0xffff), (__m256i)(b & 0xffff));
   return (Ints)_mm256_permute4x64_epi64(mixed, 0xd8);
 #endif

@@ -2,9 +2,7 @@
 // 36, and 64 for a 7x7 filter's 196. A 4x4 tile takes 36 for 144, but it rounds a flat area
 // unevenly, so no switch may depend on it.
 #include "filter.h"
-#include "finish.h"
-#include "products.h"
-#include "winograd_terms.h"
+#include "winograd_runs.h"
 
 namespace segtool {
 namespace {
@@ -82,44 +80,21 @@ class Winograd : Sizes {
     for_each_weight([&](Index output, Index input, Index at) {
       pack(filter, output, input, packed.of() + at);
     });
-    // While the filter fits L2, short runs keep the terms in L1. Beyond that, long ones reuse it,
-    // and each term of the input serves several blocks while it is near.
-    const Index longest = fits_cache() ? 12 : 48;
-    const Index together = std::min<Index>(blocks_, fits_cache() ? 1 : 8);
-    const Index even = round_up(ceil_div(tiles_, longest), c_.threads);
-    const Index run = round_up(ceil_div(tiles_, even), kRows), runs = ceil_div(tiles_, run);
-    // Where runs are too few, threads share one's outputs, and each transforms its inputs.
-    const Index parts = std::min(blocks_, ceil_div(c_.threads, runs));
-    const int threads = std::min<Index>(c_.threads, runs * parts);
-    const Scratch<Floats> room(terms * (input_step(run) + output_step(run, together)), threads);
-    share_among(threads, runs * parts, [&](int thread, Index task) {
-      const Index first = task / parts * run, count = std::min(run, tiles_ - first);
-      const Index part = task % parts;
-      const Index begin = blocks_ * part / parts, end = blocks_ * (part + 1) / parts;
-      Floats* inputs = room.of(thread);
-      const Terms products{inputs + terms * input_step(run), output_step(run, together), run,
-                           group_};
-      for (Index w = 0; w < count; w += kRows)
-        transform_rows(x, first + w, 0, vectors_, inputs + w * vectors_, input_step(run));
-      const Cursor<M> next(c_, first + run);
-      const Index row = c_.width * c_.inputs, steps = (end - begin) * terms;
-      Lookahead reads(x + (next.n * c_.height + next.y + pad) * row + (next.x + pad) * c_.inputs, M,
-                      row, run * M * c_.inputs, steps);
-      Lookahead writes = outputs_at(finish, c_, Place(c_.height, c_.width, next.n, next.y, next.x),
-                                    M, run * M, steps);
-      for (Index from = begin; from < end; from += together) {
-        const Index stop = std::min(from + together, end);
-        for (int t = 0; t < terms; ++t)
-          for (Index b = from; b < stop; ++b) {
-            reads.step(), writes.step();
-            multiply_run(
-                inputs + t * input_step(run), count, packed.of() + weight(b, t, 0),
-                packed.of() + (b + 1 < stop ? weight(b + 1, t, 0) : weight(from, t + 1, 0)),
-                products.at(0, (b - from) * group_) + t * products.term_step);
-          }
-        finish_tiles<T>(c_, finish, products, Cursor<M>(c_, first), count, from, stop);
-      }
-    });
+    const Runs<T> runs(c_, tiles_, blocks_, fits_cache());
+    const Index in = input_step(runs.length), out = output_step(runs.length, runs.together);
+    const Scratch<Floats> room(terms * (in + out), runs.threads);
+    runs.convolve(
+        x, false, finish,
+        [&](int thread, Index first, Index count) {
+          for (Index w = 0; w < count; w += kRows)
+            transform_rows(x, first + w, 0, vectors_, room.of(thread) + w * vectors_, in);
+          return Terms{room.of(thread) + terms * in, out, runs.length, group_};
+        },
+        [&](int thread, Index count, Index b, int t, Index next_b, int next_t, Floats* to)
+            SEGTOOL_LAMBDA {
+              multiply_run(room.of(thread) + t * in, count, packed.of() + weight(b, t, 0),
+                           packed.of() + weight(next_b, next_t, 0), to);
+            });
   }
 
   // Vectors [begin, end) of the inputs of kRows tiles. Each term of those is [vector][tile].

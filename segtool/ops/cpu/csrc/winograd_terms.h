@@ -6,6 +6,8 @@
 
 namespace segtool {
 
+constexpr Index kCachedBytes = 600 * 1024;  // A filter up to this size stays in L2.
+
 // The corner of a tile. Tiles are numbered through the whole batch.
 template <int M>
 struct Cursor {
@@ -140,7 +142,7 @@ struct Sizes {
         tiles_(c.batch * ceil_div(c.height, tile) * ceil_div(c.width, tile)) {}
 
  protected:
-  bool fits_cache() const { return size_ * kVectorBytes <= 600 * 1024; }
+  bool fits_cache() const { return size_ * kVectorBytes <= kCachedBytes; }
 
   // The transformed filter is [block of outputs][term][input][vector]. Each term has room for one
   // input more, so that they do not share a cache set.
