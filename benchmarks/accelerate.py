@@ -20,7 +20,7 @@ from segtool.cli.process import prepare_process
 from segtool.devices import choose_device
 
 DEVICE = choose_device()
-SCALE, SECONDS = (1, 6) if DEVICE.type == "cpu" else (16, 0.3)
+SCALE, SECONDS = (1, 3) if DEVICE.type == "cpu" else (16, 0.3)
 MODELS = {
     "segnet": (SegNet, 128),
     "segnet-32": (partial(SegNet, widths=(32, 64, 128, 256)), 128),

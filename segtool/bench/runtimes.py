@@ -1,5 +1,6 @@
 """The exported model in the inference runtimes that are installed, each tuned to one input."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,7 +21,8 @@ Run = Callable[[], Tensor]
 def runtimes(model: Network, x: Tensor, precision: str = "float32") -> dict[str, Run]:
     """In float32 and, unless we are held to that too, at OpenVINO's own choice of precision."""
     known = [(ONNX_RUNTIME, "onnxruntime", _onnx_runtime), (OPENVINO, "openvino", _openvino)]
-    if precision != "float32":
+    # Held to an older instruction set, it still picks bfloat16, and then fails.
+    if precision != "float32" and "ONEDNN_MAX_CPU_ISA" not in os.environ:
         known.append((OPENVINO_DEFAULTS, "openvino", partial(_openvino, exact=False)))
     installed = {name: start for name, package, start in known if find_spec(package)}
     if not (installed and x.is_cpu and find_spec("onnx")):

@@ -106,6 +106,13 @@ def test_what_cannot_be_rounded_shows_as_not_finite_and_stays_near(value):
     assert not out[..., 8:11, 8:11].isfinite().any() and out[..., 12:, :].isfinite().all()
 
 
+def test_a_result_that_is_too_large_for_the_cache():
+    x, weight = torch.randn(1, 16, 512, 514), torch.randn(32, 16, 3, 3)
+    assert_near(ops.conv2d(x, weight), F.conv2d(x, weight, padding=1), 3)
+    first = ops.conv2d(x[:, :3], weight[:, :3])
+    assert_near(first, F.conv2d(x[:, :3], weight[:, :3], padding=1), 3)
+
+
 def test_vnni_changes_no_bit(monkeypatch):
     x, weight, results = torch.randn(1, 50, 30, 30), torch.randn(40, 50, 3, 3), []
     for vnni in False, kernels().has_vnni():

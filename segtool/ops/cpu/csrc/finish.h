@@ -22,10 +22,18 @@ struct Place {
   bool right, below;
 };
 
+// Whether the result is too large to stay in cache, and each vector of it is a whole line. It is
+// then written without being read first.
+inline bool streams(const Finish& f, const Conv& c) {
+  const bool whole = kVectorBytes == 64 && c.outputs % kLanes == 0 && uintptr_t(f.out) % 64 == 0;
+  return whole && !f.switches && c.batch * c.height * c.width * c.outputs >= 8 << 20;
+}
+
 // The lines that a block of pixels from there on will be written to.
 inline Lookahead outputs_at(const Finish& f, const Conv& c, const Place& p, Index rows,
                             Index columns, Index steps) {
   const Index n = c.outputs;
+  if (streams(f, c)) return {};
   if (!f.switches) return {f.out + p.corner * n, rows, c.width * n, columns * n, steps};
   return {f.out + p.pooled * n, rows / 2, ceil_div(c.width, 2) * n, columns / 2 * n, steps};
 }
@@ -38,7 +46,8 @@ inline Floats floor_of(const Finish& f) {
 // For the vector of channels from `c` on.
 class Finisher {
  public:
-  SEGTOOL_INLINE Finisher(const Finish& f, Index channels, Index width, Index c)
+  SEGTOOL_INLINE Finisher(const Finish& f, Index channels, Index width, Index c,
+                          bool streams = false)
       : scale_(f.scale ? load_first(f.scale + c, channels - c) : splat<Floats>(1)),
         shift_(f.shift ? load_first(f.shift + c, channels - c) : Floats{}),
         floor_(floor_of(f)),
@@ -48,9 +57,10 @@ class Finisher {
         switches_(f.switches ? f.switches + c / 4 : nullptr),
         channels_(channels),
         width_(width),
-        count_(channels - c) {}
+        count_(channels - c),
+        streams_(streams) {}
   SEGTOOL_INLINE Finisher(const Finish& f, const Conv& conv, Index c)
-      : Finisher(f, conv.outputs, conv.width, c) {}
+      : Finisher(f, conv.outputs, conv.width, c, streams(f, conv)) {}
 
   // Pixels are counted through the batch.
   SEGTOOL_INLINE void put(Index pixel, Floats v) const {
@@ -58,7 +68,8 @@ class Finisher {
     if (skip_) v += load_first(skip_ + at, count_);
     v = lane_max(floor_, v * scale_ + shift_);
     if (gate_) v = load_first(gate_ + at, count_) != 0 ? v : 0;
-    store_first(out_ + at, v, count_);
+    if (kVectorBytes == 64 && streams_) stream(out_ + at, v);
+    else store_first(out_ + at, v, count_);
   }
 
   // Calls f in a copy of its own for each usual case, from which the tests then vanish.
@@ -119,6 +130,7 @@ class Finisher {
   const float *skip_, *gate_;
   uint8_t* switches_;
   Index channels_, width_, count_;
+  bool streams_;
 };
 
 // For a line of pixels in the order of memory, whichever channels a vector then holds. No pooling.

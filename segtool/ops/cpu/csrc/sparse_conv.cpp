@@ -173,7 +173,7 @@ class WideScatter {
           slide(room, y, end, weights(b, g), g ? sums : room.zeros, sums, finish_.out + at,
                 (finish_.skip ? finish_.skip : finish_.out) + at, last ? c_.outputs : 0);
           for (Index v = 0; last && v < Vectors && b * block + v * kLanes < c_.outputs; ++v) {
-            const Finisher finisher(finish_, c_, b * block + v * kLanes);
+            const Finisher finisher(finish_, c_.outputs, c_.width, b * block + v * kLanes);
             for (Index x = 0, count = t.columns; x < count; ++x)
               finisher.put(pixel + x, sums[x + margin + pad][v]);
           }

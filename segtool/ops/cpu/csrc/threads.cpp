@@ -25,6 +25,7 @@ void take_part(void* given) {
   const Job& job = *(const Job*)given;
   for (int thread = thread_number(); thread < job.threads; thread += thread_count())
     job.run(job.context, thread);
+  finish_streaming();
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ void borrow_threads(const char* library) {
 }
 
 void run_on_threads(int threads, Index tasks, void (*run)(const void*, int), const void* context) {
-  if (threads <= 1) return run(context, 0);
+  if (threads <= 1) return run(context, 0), finish_streaming();
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
   Job job{threads, run, context};
