@@ -47,8 +47,12 @@ def test_a_hot_pixel_keeps_its_value_and_leaves_the_rest_alone(preset, settings)
     model, plain = random_model(preset, "train.task=reconstruct", *settings), frame()
     hot = plain.copy()
     hot[5, 5] = 60_000
-    before, after = (predict(model, pixels).astype(int) for pixels in (plain, hot))
+    before, after = (predict(model, x, precision="float32").astype(int) for x in (plain, hot))
     np.testing.assert_array_equal(after[48:], before[48:])
+    # Integer products round a whole Winograd tile together, which can tip a value further away.
+    before, after = (predict(model, x).astype(int) for x in (plain, hot))
+    tipped = np.abs(after - before)[48:]
+    assert tipped.max() <= 1 and tipped.mean() < 0.002
     assert abs(after[5, 5] - 60_000) < 3000
     after[5, 5] = before[5, 5]
     assert np.abs(after - before).max() < 3000, "no more than a value of twice white would splash"
