@@ -21,6 +21,9 @@ class Neighbours:
     def __init__(self) -> None:
         known = hasattr(os, "sched_getaffinity")
         self._cores = os.sched_getaffinity(0) if known else range(os.cpu_count() or 1)
+        self.forget()
+
+    def forget(self) -> None:
         self._last, self._busy = self._clocks(), 0.0
 
     def busy_cores(self) -> float:
@@ -30,16 +33,33 @@ class Neighbours:
             self._busy = max((self._last[1] - before) / (self._last[0] - then), 0.0)
         return self._busy
 
-    def free_cores(self) -> int:
-        return max(len(self._cores) - math.ceil(self.busy_cores() - _SLACK), 1)
+    def crowd(self, threads: int) -> bool:
+        """Whether they leave too few cores for that many threads."""
+        return self._free() < min(threads, len(self._cores))
+
+    def room_for(self, threads: int) -> int:
+        """More threads than cores are the user's own arrangement, as under OMP_PROC_BIND."""
+        if threads > len(self._cores):
+            return threads
+        return min(threads, max(self._free(), 1))
+
+    def _free(self) -> int:
+        return len(self._cores) - math.ceil(self.busy_cores() - _SLACK)
 
     def _clocks(self) -> tuple[float, float]:
-        times = psutil.cpu_times(percpu=True)
+        try:
+            times = psutil.cpu_times(percpu=True)
+        except OSError:  # A sandbox may hide them.
+            times = []
         used = sum(t.user + t.system for core, t in enumerate(times) if core in self._cores)
         return time.monotonic(), used - time.process_time()
 
 
 _neighbours = Neighbours()
+if hasattr(os, "register_at_fork"):  # A child's own clock starts at zero.
+    os.register_at_fork(after_in_child=_neighbours.forget)
+_wanted: list[int] = []
+"""By each caller below. A Python thread that starts meanwhile inherits a lowered count."""
 
 
 @contextmanager
@@ -51,10 +71,11 @@ def on_free_cores(
     The number of threads changes how sums round, so a `repeatable` run keeps them all, and has
     them sleep instead of spin while they wait.
     """
-    most, crowd = torch.get_num_threads(), _Crowd()
+    most, crowd = max([torch.get_num_threads(), *_wanted]), _Crowd()
+    _wanted.append(most)
 
     def fit() -> None:
-        threads = min(most, neighbours.free_cores()) if device.type == "cpu" else most
+        threads = neighbours.room_for(most) if device.type == "cpu" else most
         if repeatable:
             crowd.keep(threads < most)
         elif threads != torch.get_num_threads():
@@ -65,6 +86,7 @@ def on_free_cores(
         yield fit
     finally:
         crowd.keep(False)
+        _wanted.remove(most)
         if most != torch.get_num_threads():
             torch.set_num_threads(most)
 

@@ -49,7 +49,8 @@ def compare_profiles(before: Profile, after: Profile) -> Comparison:
         for p in (before, after)
     )
     facts: list[tuple[str, object, object]] = [
-        (key, before.hardware.get(key), value) for key, value in after.hardware.items()
+        (key, before.hardware.get(key, "float32" if key == "precision" else None), value)
+        for key, value in after.hardware.items()
     ]
     facts.append(("input shape", before.input_shape, after.input_shape))
     facts.append(("list of other inputs", before.other_input_shapes, after.other_input_shapes))

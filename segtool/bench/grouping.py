@@ -41,7 +41,7 @@ def grouped(
     def key(row: Row) -> str:
         if by == "kind":
             return OWN_OPS if row.name.endswith(OWN_OPS) else row.kind
-        parts = row.name.split()[0].split(".")
+        parts = without_use(row.name).removesuffix(f" {OWN_OPS}").split(".")
         if depth and len(parts) >= depth and row.name != OWN_OPS:
             return ".".join(parts[:depth])
         return row.name if by == "call" else without_use(row.name)

@@ -89,10 +89,13 @@ def bench_inference(
     _compile_now(runs, warn)
     runs |= runtimes(model, x, precision)
     _require_agreement(runs)
+    for name in _disagreeing(runs):
+        warn(f"{name} disagrees with stock torch on this picture, and is left out")
+        del runs[name]
     if dncnn:
         runs[DNCNN] = _dncnn(x)
     times = race(runs, x.device, seconds)
-    _require_agreement({name: runs[name] for name in (OURS, PLANAR)})  # By now, ours is a replay.
+    _require_agreement(runs)  # By now, ours is a replay.
     runs[OURS] = partial(Runner(model, precision).unchecked, x)  # A replay would allocate nothing.
     return _result(runs, times, {}, tuple(x.shape), x.device)
 
@@ -110,6 +113,9 @@ def bench_training(
     with ExitStack() as stack:
         leader = stack.enter_context(trainer_of(model, picture, overrides, precision))
         ours, train, defaults = leader.model, leader.run.config.train, _stock_settings(precision)
+        deepest = -(-train.crop // (2 * ours.architecture.grid))
+        if ours.architecture.batch_norm and train.batch * deepest < 2:
+            raise SegtoolError("stock BatchNorm needs a larger --size or --batch than that")
         planar, interleaved, single = ours.stock(), ours.stock(), torch.float32
         variants: dict[str, tuple[Network, Any, torch.dtype, bool]] = {
             OURS: (ours, ours, leader.learner.dtype, True),
@@ -158,12 +164,18 @@ def _has_bfloat16(x: Tensor, precision: str) -> bool:
 
 
 def _require_agreement(runs: dict[str, Run]) -> None:
-    expected = runs[PLANAR]()
+    if _disagreeing({name: runs[name] for name in (OURS, PLANAR)}):
+        raise SegtoolError(f"{OURS} disagrees with stock torch, so its time means nothing")
+
+
+def _disagreeing(runs: dict[str, Run]) -> list[str]:
+    expected, names = runs[PLANAR](), []
     for name, run in runs.items():
         # bfloat16 keeps two or three digits.
         allowed = 0.05 * expected.abs().mean() * (name in (BFLOAT16, OPENVINO_DEFAULTS))
         if not (run() - expected).abs().mean() <= _LARGEST_MEAN_ERROR + allowed:
-            raise SegtoolError(f"{name} disagrees with stock torch, so its time means nothing")
+            names.append(name)
+    return names
 
 
 def _stock_settings(precision: str) -> Callable[[Any], Any]:

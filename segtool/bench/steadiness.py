@@ -21,8 +21,11 @@ def undisturbed(device: torch.device) -> Iterator[list[str]]:
     time.sleep(WINDOW_SECONDS * (device.type == "cpu"))
     with on_free_cores(device, neighbours=neighbours):
         threads, busy = torch.get_num_threads(), neighbours.busy_cores()
-        said = f"other programs keep {busy:.1f} cores busy, so this has --threads {threads}"
-        yield [said] * (threads < most)
+        said = f"other programs keep {busy:.1f} cores busy, so "
+        if threads < most:
+            yield [f"{said}this has --threads {threads}"]
+        else:
+            yield [f"{said}these times are too long"] * neighbours.crowd(threads)
 
 
 def until_steady(

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from segtool.devices import require_memory
-from segtool.errors import UsageError
 from segtool.images.formats.read import ImageFile
 from segtool.model import costs
 from segtool.model.network import Network, build_model
@@ -18,8 +17,6 @@ Shape = tuple[int, int, int, int]
 
 
 def choose_network(config: str | None, model: Path | None) -> Network:
-    if config and model:
-        raise UsageError("give --config or --model, not both")
     if model:
         return load(model)
     with torch.random.fork_rng(devices=[]):

@@ -7,6 +7,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from segtool.errors import UsageError
+from segtool.images.formats.suffixes import lossless_suffix
+
 if TYPE_CHECKING:
     from segtool.training.asked import Asked
 
@@ -28,15 +31,31 @@ def check_model(model: Path | None) -> None:
         require_file(model_path(model), "model")
 
 
+def check_network(config: str | None, model: Path | None) -> None:
+    from segtool.config.file import load_config
+
+    if config and model:
+        raise UsageError("give --config or --model, not both")
+    check_model(model)
+    load_config(config or "default")
+
+
 def check_job(
     model: Path | None, paths: list[Path], out: Path, force: bool, suffix: str | None = None
 ) -> None:
-    """`suffix` is every result's, if they have the same. What an unfinished job may replace
-    depends on its model, and so is left for later."""
-    from segtool.images.formats.suffixes import lossless_suffix
+    """`suffix` is every result's, if they have the same. What an unfinished job may replace depends
+    on its model, and so is left for later."""
     from segtool.inference.jobs import plan_jobs
     from segtool.storage.journal import JOURNAL_FILE
 
     check_model(model)
     force |= (out / JOURNAL_FILE).exists()
-    plan_jobs(paths, out, lambda p: suffix or lossless_suffix(p), None, force, (), lambda _: None)
+    plan_jobs(
+        paths,
+        out,
+        lambda source: suffix or lossless_suffix(source),
+        None,
+        force,
+        (),
+        lambda _: None,
+    )

@@ -28,7 +28,7 @@ def segment(
     json: options.Json = False,
 ) -> None:
     """Write masks with a trained segmenter, and measure each class's area."""
-    early.check_job(model, paths, out, force)
+    early.check_job(model, paths, out, force or out.is_dir())  # The model decides the extension.
 
     from segtool.cli.processing import Processing, loaded
 

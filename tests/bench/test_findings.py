@@ -26,8 +26,8 @@ def profile_of(shares, instruction_set="avx512"):
 @pytest.mark.parametrize(
     ("width", "instruction_set", "advice"),
     [
-        (40, "avx512", "Use 32 or 64."),
-        (8, "avx512", "Use 16."),
+        (40, "avx512", "Use 32 to save time, or 64 at no cost."),
+        (8, "avx512", "Use 16 at no cost."),
         (8, "avx2", None),
         (64, "avx512", None),
     ],
@@ -46,6 +46,27 @@ def test_findings_come_by_what_is_at_stake_and_leave_trifles_out():
     assert second.startswith("20% of the time is outside")
     for options in {}, {"top": 1}, {"depth": 1}, {"by": "kind"}:
         assert sum(row.ms for row in grouped(profile, **options).layers) == pytest.approx(1)
+
+
+def test_another_programs_time_is_not_turned_into_advice():
+    profile = profile_of({"a": 0.3, "(rest)": 0.7})
+    profile.warnings = ["times swing"]
+    assert findings(profile, {"a": nn.ReLU()}, {}, True) == []
+
+
+@pytest.mark.parametrize(("padding", "mode"), [(1, "zeros"), (0, "zeros"), (1, "reflect")])
+def test_accelerate_is_advised_only_for_layers_that_it_takes(padding, mode):
+    conv = nn.Conv2d(8, 8, 3, padding=padding, padding_mode=mode)
+    found = findings(profile_of({"0": 1, "(rest)": 0}), {"0": conv}, None, True)
+    assert ["in layer 0:" in each for each in found] == [True] * ((padding, mode) == (1, "zeros"))
+
+
+def test_modules_with_spaces_in_their_names_stay_apart():
+    profile = profile_of({"d.left eye.0": 0.5, "d.left ear.0": 0.5, "(rest)": 0})
+    assert [row.name for row in grouped(profile, depth=2).layers[:2]] == [
+        "d.left eye",
+        "d.left ear",
+    ]
 
 
 def test_stalls_that_no_median_shows_are_noticed():
@@ -81,3 +102,9 @@ def test_cores_that_others_use_are_left_to_them(monkeypatch, load, threads):
             fit()
             assert torch.get_num_threads() == (4 if repeatable else threads)
         assert torch.get_num_threads() == 4
+
+
+def test_threads_that_the_user_has_pinned_are_all_kept(monkeypatch):
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: {0}, raising=False)
+    monkeypatch.setattr(cores.Neighbours, "busy_cores", lambda _: 1.0)
+    assert cores.Neighbours().room_for(4) == 4 and cores.Neighbours().crowd(1)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 from segtool.errors import UsageError
 
 _LONG = 60
@@ -82,6 +82,14 @@ def layers(
     if depth and by != "layer":
         raise UsageError(f"give --depth or --by {by}, not both")
     height, width = options.parse_size(size) or (128, 128)
+    early.check_network(config, model)
+
+    from segtool.files import require_suffix, write_file
+    from segtool.storage.outputs import guard
+
+    if plot:
+        require_suffix(plot, ".png", ".svg", ".pdf")
+    guard(outputs := [csv, trace, plot], [baseline, image, Path(config) if config else None], force)
 
     import torch
 
@@ -92,12 +100,8 @@ def layers(
     from segtool.bench.layers import profile_layers
     from segtool.cli import output
     from segtool.devices import choose_device
-    from segtool.files import require_suffix, write_file
     from segtool.precision import computing_in, exact_float32, inner_type
-    from segtool.storage.outputs import guard
 
-    if plot:
-        require_suffix(plot, ".png", ".svg", ".pdf")
     saved = read_profile(baseline) if baseline else None
     where = choose_device(device, threads)
     if module:
@@ -105,7 +109,7 @@ def layers(
     else:
         network, code = subject.choose_network(config, model), None
         channels = network.config.model.channels
-    guard([csv, trace, plot], [baseline, image, code, Path(config) if config else None], force)
+    guard(outputs, [code], force)
     if inputs:
         given, described = foreign.make_inputs(inputs, where), ", ".join(inputs)
     else:
@@ -121,6 +125,7 @@ def layers(
 
     run = partial(measured, profile_layers, network, *given, backward=not inference)
     profile = run(vs_torch=bool(vs), seconds=seconds)
+    profile.hardware["precision"] = str(dtype).removeprefix("torch.")
 
     for remark in profile.acceleration.splitlines():
         output.say("accelerate", remark)

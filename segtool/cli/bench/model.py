@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from segtool.cli import options
+from segtool.cli import early, options
 
 if TYPE_CHECKING:
     from segtool.bench.model import Race
@@ -39,6 +39,7 @@ def model(
 ) -> None:
     """Time inference and a step of `train` beside the stock alternatives."""
     chosen = options.parse_size(size)
+    early.check_network(config, model)
 
     from segtool.bench.model import bench_inference, bench_training
     from segtool.bench.subject import choose_network, make_input
