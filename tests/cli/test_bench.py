@@ -125,7 +125,7 @@ def test_rows_fold_by_layer_depth_and_kind_and_keep_their_total(segtool):
 def test_the_last_lines_say_what_to_do(segtool):
     Path("a.toml").write_text("[model]\nkernel = 5\nencoder = [[33, 33]]\ndecoder = [[]]\n")
     found = segtool("bench", "layers", *QUICK, "--config", "a.toml", "--json").json["findings"]
-    assert 1 <= len(found) <= 3 and any("its filter is 5x5" in each for each in found)
+    assert 1 <= len(found) <= 3 and any("the filter is 5x5" in each for each in found)
 
 
 def test_a_stock_module_beside_its_accelerated_self(segtool):
