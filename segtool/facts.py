@@ -10,6 +10,7 @@ from segtool.config.file import preset_names
 from segtool.devices import hardware
 from segtool.model.network import Network
 from segtool.ops.cpu.native import instruction_sets
+from segtool.storage.kinds import builtin_names
 from segtool.storage.model_file import fingerprint
 
 
@@ -24,6 +25,7 @@ def describe_installation() -> dict[str, Any]:
         "threads": machine["threads"],
         "devices": {"cpu": machine["device"]} | gpus,
         "presets": preset_names(),
+        "models": builtin_names(),
     }
 
 

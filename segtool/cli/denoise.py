@@ -11,7 +11,7 @@ from segtool.cli import early, options
 from segtool.errors import UsageError
 from segtool.images.formats.suffixes import chosen_suffix
 
-_PRESET, _MINUTES = "self-denoise", 1.0
+_PRESET, _READY_MADE, _STEPS = "self-denoise", Path("builtin:denoise"), 600
 
 
 def denoise(
@@ -19,7 +19,11 @@ def denoise(
     out: options.Out,
     minutes: Annotated[
         float | None,
-        Option(callback=options.positive, metavar="M", help="How long to learn. Default: 1."),
+        Option(callback=options.positive, metavar="M", help="Adapt for this long."),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help=f"Adapt for this many steps, or 0. Default: {_STEPS}."),
     ] = None,
     model: Annotated[Path | None, Option(help="Use this denoiser, and learn nothing.")] = None,
     strength: options.Strength = 1.0,
@@ -33,9 +37,13 @@ def denoise(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Learn the noise of your pictures from themselves, and take it off."""
-    if minutes and model:
-        raise UsageError("give --minutes or --model, not both")
+    """Take the noise off, with the built-in model adapted to your pictures."""
+    if minutes and steps is not None:
+        raise UsageError("give --minutes or --steps, not both")
+    if model and (minutes or steps):
+        raise UsageError(f"give --{'minutes' if minutes else 'steps'} or --model, not both")
+    model = model or (_READY_MADE if steps == 0 else None)
+    steps = None if minutes else steps or _STEPS
     early.check_job(model, paths, out, force, chosen_suffix(format))
 
     from segtool.cli import output
@@ -60,13 +68,15 @@ def denoise(
         return files.report(json, model=model)
 
     where = choose_device(device, threads)
-    budget = minutes or _MINUTES
+    budget = minutes, steps
     config = load_config(_PRESET)
     head = task_of(config).head(config, options_of(**asked))
     files = Processing(head, paths, out, force, settings_of(budget, head.options))
     run, sources = files.plan.run_folder(budget), tuple(job.source for job in files.plan.jobs)
     resume = (run / CHECKPOINT_FILE).exists()
-    request = Request(sources, run, _PRESET, minutes=budget, resume=resume, precision=precision)
+    request = Request(
+        sources, run, _PRESET, steps=steps, minutes=minutes, resume=resume, precision=precision
+    )
     with training_display() as report:  # A file that cannot be read is named with the results.
         tell, alert = partial(output.say, "note"), partial(output.say, "warning")
         outcome = train(request, where, report, tell=tell, alert=alert)

@@ -9,7 +9,9 @@ from segtool.cli import options
 
 
 def info(
-    path: Annotated[Path | None, Argument(help="A run folder or model file.")] = None,
+    path: Annotated[
+        Path | None, Argument(help="A run folder, a model file or builtin:NAME.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Describe this installation, or a model."""
@@ -34,6 +36,7 @@ def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:
         "threads": facts["threads"],
         **facts["devices"],
         "presets": ", ".join(facts["presets"]),
+        "models": ", ".join(facts["models"]),
     }
 
 

@@ -42,7 +42,7 @@ Precision = Annotated[
 Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Default: all cores.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Force = Annotated[bool, Option("--force", help="Replace outputs that exist.")]
-Model = Annotated[Path, Option(help="A run folder, or its model.safetensors.")]
+Model = Annotated[Path, Option(help="A run folder, its model.safetensors, or builtin:NAME.")]
 Config = Annotated[
     str | None, Option(metavar="NAME|FILE", help="A preset (see `segtool info`) or a TOML file.")
 ]
@@ -69,7 +69,8 @@ Strength = Annotated[
 Format = Annotated[
     str | None,
     Option(
-        metavar="EXT", help="png, tif, jpg, webp, avif, bmp or gif. Default: PNG, or TIFF for TIFF."
+        metavar="EXT",
+        help="png, tif, fits, jpg, webp, avif, bmp or gif. Default: a lossless one.",
     ),
 ]
 Quality = Annotated[

@@ -43,6 +43,10 @@ class InputRanges(Section):
     ranges: Ranges = {}
     white_levels: bool = False
     """The network was trained on 16-bit files that were each scaled by their own bit depth."""
+    stains_apart: bool = False
+    """Channels that are not red, green and blue go through a colour network one by one."""
+    stretches_counts: bool = False
+    """A file whose noise would be lost in the usual range is seen on a narrower one."""
 
 
 class OutputRanges(Section):

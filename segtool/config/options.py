@@ -29,7 +29,7 @@ class DataOptions(Section):
 
 
 class NoiseOptions(Section):
-    kind: Literal["gaussian", "poisson"] = "gaussian"
+    kind: Literal["gaussian", "poisson", "varied"] = "gaussian"
     sigma: Annotated[list[Sigma], Field(min_length=1, max_length=2)] = [25.0]
     photons: Annotated[float, Field(ge=1, le=1e6)] = 30.0
 

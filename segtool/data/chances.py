@@ -46,6 +46,10 @@ class Chances:
     def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
         return low + (high - low) * self.random(*shape)
 
+    def happens(self, share: ArrayLike) -> np.ndarray:
+        """True for about that share of the crops. There may be a share for each."""
+        return self.random() < np.asarray(share)
+
     def below(self, limits: ArrayLike) -> np.ndarray:
         """Whole numbers from 0. There may be one limit, or a row of them for each crop."""
         limits = np.asarray(limits)

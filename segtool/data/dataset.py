@@ -76,10 +76,12 @@ class Dataset:
                 self._warn(str(error))
             return None
 
-    def sample(self, take: Callable[[ImageFile, ImageFile | None, int], Item]) -> list[Item]:
+    def sample(
+        self, take: Callable[[ImageFile, ImageFile | None, int], Item], count: int = _SAMPLED
+    ) -> list[Item]:
         """`take` of a few sources."""
         taken = (self.take(source, take) for source in self.sources)
-        return list(islice((item for item in taken if item is not None), _SAMPLED))
+        return list(islice((item for item in taken if item is not None), count))
 
     def narrow(self, keep: Callable[[ImageFile, ImageFile | None, int], bool], why: str) -> None:
         """Quietly drops the planes of stacks that it is not to `keep`."""

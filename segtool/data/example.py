@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from segtool.images.formats.read import ImageFile
+from segtool.images.picture import JPEG_BLOCK
 from segtool.images.values.conversion import Conversion
 
 
@@ -52,7 +53,8 @@ class Example:
         return top, left
 
     def random_crop(self, side: int, rng: np.random.Generator) -> Self:
-        return self.square(self.random_corner(side, rng), side)
+        top, left = (start - start % JPEG_BLOCK for start in self.random_corner(side, rng))
+        return self.square((top, left), side)
 
     def copy(self) -> Self:
         """One that does not keep the whole of a large picture alive."""

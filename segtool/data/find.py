@@ -12,7 +12,7 @@ from segtool.errors import SegtoolError, first_line, remark
 from segtool.files import identity
 from segtool.images.formats.suffixes import HEIC_SUFFIXES, WRITABLE
 
-SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif"))
+SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif", ".fz"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
 OUTPUT_MARK = ".segtool-output"
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
@@ -45,8 +45,7 @@ _UNREADABLE = frozenset(
         ".dcm",
         ".nii",
         ".nrrd",
-        ".fit",
-        ".fits",
+        ".gz",
         ".exr",
         ".hdr",
         ".jp2",

@@ -9,7 +9,7 @@ from xml.dom import minidom
 
 import numpy as np
 
-from segtool.images.series import Series
+from segtool.images.series import FitsLayout, Series
 
 NODATA, _BAND_FACTS, _IMAGEJ = 42113, 42112, (50838, 50839)
 _GEOREFERENCE = 33550, 33920, 33922, 34264, 34735, 34736, 50844
@@ -56,6 +56,15 @@ def recast(series: Series, channels: int, dtype: Any, colour: bool) -> Series:
     return with_nodata(series.model_copy(update=values | {"tiff": layout}), nodata)
 
 
+def retyped(series: Series, dtype: Any) -> Series:
+    """The same values in floats, which no TIFF palette can tint."""
+    tags = tuple(tag for tag in series.tiff.tags if tag[0] != LUT)
+    layout = series.tiff.model_copy(
+        update={"colormap": None, "shown_inverted": False, "tags": tags}
+    )
+    return series.model_copy(update={"dtype": dtype, "tiff": layout})
+
+
 def stripped(series: Series) -> Series:
     """With only what reading and showing it takes: axes, no-data, palette and colour space."""
     old = series.tiff
@@ -66,7 +75,10 @@ def stripped(series: Series) -> Series:
     elif old.dialect == "ome" or len(old.shape) > 1:
         changes["dialect"] = "shaped"
     layout = old.model_copy(update=changes)
-    return series.model_copy(update={"exif": None, "resolution": None, "tiff": layout})
+    fits = series.fits and FitsLayout(mosaic=series.fits.mosaic)
+    return series.model_copy(
+        update={"exif": None, "resolution": None, "tiff": layout, "fits": fits}
+    )
 
 
 def imagej_text(text: bytes, keeps: Callable[[bytes], bool], counts: dict[bytes, int]) -> bytes:

@@ -10,6 +10,10 @@ from torch.nn import functional as F
 
 from segtool import ops
 
+JPEG_BLOCK = 8
+"""Pieces of a picture start on this grid, where a denoiser expects its blocks."""
+_PATCHES = 4  # Each way.
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
@@ -79,6 +83,16 @@ def as_tensor(values: np.ndarray) -> torch.Tensor:
 def as_values(x: torch.Tensor) -> np.ndarray:
     """The first of a batch, as (H, W, C)."""
     return x[0].permute(1, 2, 0).cpu().numpy()
+
+
+def scattered(array: np.ndarray, side: int = 256) -> np.ndarray:
+    """Patches from all over a large picture, side by side: enough to measure it by."""
+    for axis, length in enumerate(array.shape[:2]):
+        if length > side * _PATCHES:
+            starts = np.linspace(0, length - side, _PATCHES).astype(int)
+            starts -= starts % JPEG_BLOCK
+            array = array.take((starts[:, None] + np.arange(side)).ravel(), axis)
+    return array
 
 
 def resized(values: np.ndarray, size: list[int], mode: str) -> np.ndarray:

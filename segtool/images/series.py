@@ -77,6 +77,15 @@ class TiffLayout(Facts):
         return self.shape[self.axes.index("C")] if "C" in self.axes else 1
 
 
+class FitsLayout(Facts):
+    header: bytes = b""
+    before: bytes = b""
+    after: bytes = b""
+    """Whole units that are not images, such as tables, on either side of this one."""
+    mosaic: str = ""
+    """A Bayer pattern, such as RGGB. The four channels are its sites, at half the size."""
+
+
 class Series(Facts):
     """Planes of one size and type. Most files hold one series of one plane."""
 
@@ -96,6 +105,7 @@ class Series(Facts):
     exif: bytes | None = None
     resolution: Resolution | None = None
     tiff: TiffLayout = TiffLayout()
+    fits: FitsLayout | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -216,7 +216,7 @@ class Codec:
                 tensors,
                 plane * len(conversion.passes),
             )
-            given = Plane(picture, pixels, series, conversion, given=False)
+            given = Plane(picture, pixels, series, conversion, is_decoded=True)
             outputs = partial(self._tiled.outputs, given, run=run)
             result = self._turns.timed(self._head.result, given, outputs)[0]
             alpha = tensors["alpha"][plane].numpy() if series.alpha else None

@@ -160,7 +160,7 @@ def _mirror(
     for name, source in sources.items():
         ending = suffix(source)
         plain = stems[comparable(name.with_suffix(""))] == 1 or name.suffix == ending
-        stem, copy = name.stem if plain else name.name, 1
+        stem, copy = name.stem.removesuffix(ending) if plain else name.name, 1
         while True:
             job = Job(
                 source, out / name.with_name(f"{stem}{f'-{copy}' * (copy > 1)}{ending}"), endings

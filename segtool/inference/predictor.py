@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,15 @@ class Predictor:
 
     @contextmanager
     def predicted(
-        self, file: ImageFile, noise: Noise | None = None, rated: bool = False
+        self,
+        file: ImageFile,
+        noise: Noise | None = None,
+        rated: bool = False,
+        output: Path | None = None,
     ) -> Iterator[Predicted]:
         """If it is `rated`, it has the size of the code behind its results, where there is one."""
-        conversions, coded = self.conversions(file), self.network.architecture.has_code
+        conversions = self.head.conversions(file, self.conversions(file), output)
+        coded = self.network.architecture.has_code
 
         def watched(outputs: Outputs) -> Iterator[Output]:
             for output in outputs():
@@ -61,10 +67,8 @@ class Predictor:
 
         def planes() -> Iterator[tuple[Plane, Any, float]]:
             for plane in read_planes(file, conversions, self.workers):
-                added = noise(plane.pixels.shape) if noise else None
-                outputs = partial(
-                    self._tiled.outputs, plane := plane._replace(given=not noise), added
-                )
+                plane = plane._replace(noise=noise(plane.pixels.shape)) if noise else plane
+                outputs = partial(self._tiled.outputs, plane)
                 yield plane, *self._turns.timed(self.head.result, plane, partial(watched, outputs))
 
         with (
@@ -78,7 +82,7 @@ class Predictor:
     def write(self, job: Job, watching: AbstractContextManager[Any] | None = None) -> Any:
         """Gives the head's report. The model's passes over the file happen inside `watching`."""
         with (
-            self.predicted(ImageFile(job.source), rated=True) as predicted,
+            self.predicted(ImageFile(job.source), rated=True, output=job.output) as predicted,
             watching or nullcontext(),
         ):
             return self.head.write(predicted, job.output, job.extras)

@@ -8,7 +8,6 @@ round differently in each tile, but no more coarsely at its edge than within.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -77,16 +76,14 @@ class TiledRunner:
             for number, trip in enumerate(plane.conversion.passes):
                 yield tile, number, trip
 
-    def input(
-        self, plane: Plane, tile: Tile, trip: Pass, noise: np.ndarray | None = None
-    ) -> Tensor:
-        """At the working size. `noise` is in the plane's units, and is added unclipped."""
+    def input(self, plane: Plane, tile: Tile, trip: Pass) -> Tensor:
+        """At the working size."""
         pixels, device, parts = plane.pixels[tile.seen], self.network.device, []
         step = len(pixels) if self._shrink == 1 else self._strip_height(pixels[0].size)
         for rows in (slice(top, top + step) for top in range(0, len(pixels), step)):
             x = entered(plane.conversion, pixels[rows], trip.source, device)
-            if noise is not None:
-                added = trip.source.of(noise)[tile.seen][rows] / trip.source.range.span
+            if plane.noise is not None:
+                added = trip.source.of(plane.noise)[tile.seen][rows] / trip.source.range.span
                 x += sent_picture(added, device)
             parts.append(shrunk(x, self._shrink))
         x = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
@@ -95,12 +92,11 @@ class TiledRunner:
     def outputs(
         self,
         plane: Plane,
-        noise: np.ndarray | None = None,
         run: Callable[[Tile, int], Tensor] | None = None,
     ) -> Iterator[Output]:
         """`run` takes the place of the whole network, for a tile and a pass's number."""
         for tile, number, trip in self.tiles(plane):
-            y = run(tile, number) if run else self.runner(self.input(plane, tile, trip, noise), 1)
+            y = run(tile, number) if run else self.runner(self.input(plane, tile, trip), 1)
             if not y.sum().isfinite():
                 raise SegtoolError(
                     "the model gives NaN for this picture: its weights are not usable"

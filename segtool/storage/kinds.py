@@ -11,11 +11,20 @@ from segtool.errors import SegtoolError
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
 RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
+BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
 DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 _LONGEST_HEADER = 100_000_000  # The limit of safetensors itself.
 
 
+def builtin_names() -> list[str]:
+    return sorted(BUILTIN + path.stem for path in _BUILTIN_FOLDER.glob("*.safetensors"))
+
+
 def model_path(path: str | os.PathLike[str]) -> Path:
+    if (name := str(path)).startswith(BUILTIN):
+        if name not in builtin_names():
+            raise SegtoolError(f"{name}: the built-in models are {', '.join(builtin_names())}")
+        return _BUILTIN_FOLDER / f"{name.removeprefix(BUILTIN)}.safetensors"
     return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
 
 

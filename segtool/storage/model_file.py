@@ -9,7 +9,7 @@ from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.model.network import Backend, Network
 from segtool.storage.container import Format, digest, read_container, write_container
-from segtool.storage.kinds import kind_of, model_path
+from segtool.storage.kinds import BUILTIN, kind_of, model_path
 from segtool.storage.migrations import model_from_1, model_from_2, model_from_3
 
 MODEL = Format("model", (model_from_1, model_from_2, model_from_3))
@@ -17,6 +17,8 @@ MODEL = Format("model", (model_from_1, model_from_2, model_from_3))
 
 def save(model: Network, path: str | os.PathLike[str]) -> None:
     """To a file, or to a folder's model file. It replaces a model, but no other kind of file."""
+    if str(path).startswith(BUILTIN):
+        raise SegtoolError(f"{path} names a built-in model: save to a path")
     file = model_path(path)
     if destination(file).exists() and kind_of(destination(file)) != MODEL.kind:
         raise SegtoolError(f"{file} exists and is not a model, so it is not replaced")
@@ -24,7 +26,7 @@ def save(model: Network, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], backend: Backend = "segtool") -> Network:
-    """The model in a run folder or model file, on the CPU and in eval mode."""
+    """The model in a run folder or model file, or "builtin:NAME", on the CPU and in eval mode."""
     file = model_path(path)
     stored = read_container(file, MODEL)
     config = parse_config(stored.header.get("config"), str(file))

@@ -40,8 +40,10 @@ class Plane(NamedTuple):
     """With its hidden values filled in."""
     series: Series
     conversion: Conversion
-    given: bool = True
-    """Whether the network starts from these very pixels, and not from a code or a noisy copy."""
+    noise: np.ndarray | None = None
+    """What is added to the pixels, unclipped, before the network sees them."""
+    is_decoded: bool = False
+    """The network starts from a code, and the pixels are only what went around it."""
 
 
 class Output(NamedTuple):
@@ -92,6 +94,12 @@ class Head(ABC):
     def __init__(self, config: Config, options: Options) -> None:
         self.config, self.options = config, options
         self.endings = tuple(self.extras[name] for name in options.extras if name in self.extras)
+
+    def conversions(
+        self, file: ImageFile, usual: list[Conversion], output: Path | None
+    ) -> list[Conversion]:
+        """For results that go to that file, or stay in memory."""
+        return usual
 
     @abstractmethod
     def result(self, plane: Plane, outputs: Outputs) -> Any: ...

@@ -29,6 +29,14 @@ Model = Callable[..., Tensor]
 Numbers = dict[str, np.ndarray]
 
 
+class Teachers(NamedTuple):
+    """They take and give tensors on the CPU."""
+
+    own: Model
+    """The model in training, as the stage began."""
+    ready_made: Model
+
+
 class Metric(NamedTuple):
     """Higher is better."""
 
@@ -108,9 +116,12 @@ class Sampler(ABC):
     def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
         self.config, self.cache, self.device = config, cache, device
 
-    def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:
-        """Prepares a stage's crops from about that many pixels, with the model as the stage began.
-        That takes and gives tensors on the CPU."""
+    def study(self, teachers: Teachers, stage: int, pixels: int, rng: np.random.Generator) -> None:
+        """Prepares a stage's crops from about that many pixels."""
+
+    def remarks(self) -> list[str]:
+        """What its first study found, for the user."""
+        return []
 
     def renew(self, seed: list[int]) -> None:
         """Comes before each step."""
@@ -163,6 +174,8 @@ class Task(NamedTuple):
     objective: type[Objective]
     head: type[Head]
     guide: Guide = None
+    ready_made: str | None = None
+    """The built-in model that its sampler consults. A run with that network starts from it."""
 
 
 def per_crop(*columns: np.ndarray | float) -> np.ndarray:

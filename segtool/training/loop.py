@@ -24,7 +24,7 @@ from segtool.storage.kinds import CHECKPOINT_FILE, MODEL_FILE
 from segtool.storage.model_file import load, save
 from segtool.storage.run_folder import Record, Run, write_checkpoint
 from segtool.tasks import task_of
-from segtool.tasks.parts import Metric
+from segtool.tasks.parts import Metric, Model, Teachers
 from segtool.training import schedule
 from segtool.training.process_group import ProcessGroup
 from segtool.training.step import Learner
@@ -71,6 +71,7 @@ class Trainer:
         self.held_out: list[Any] = tree_map_only(Tensor, lambda x: x.to(device), wholes)
         self._held_out_pixels = sum(math.prod(example.size) for example in held_out)
         self.teacher = copy.deepcopy(model).eval() if self.sampler.stages else None
+        self._ready_made = load(task.ready_made).to(device) if task.ready_made else model
         dtype = inner_type(device, precision, training=True)
         self.learner = Learner(model, self.objective, group, dtype)
 
@@ -101,9 +102,12 @@ class Trainer:
         stopping: Callable[[], bool],
         timer: StepTimer,
         alert: Callable[[str], None],
+        tell: Callable[[str], None],
     ) -> None:
         with on_free_cores(self.model.device, self.run.steps is not None) as self._fit_threads:
             self.study()
+            for finding in self.sampler.remarks():
+                tell(finding)
             self._steps = Steps(self.learner, self.sampler, self.run.seed, alert)
             with closing(self._steps):
                 self._fit(report, stopping, timer)
@@ -156,11 +160,15 @@ class Trainer:
         """What the sampler prepares for a stage follows from the checkpoint."""
         if self.teacher is None:
             return
-        teacher, device = Runner(self.teacher, self._precision), self.model.device
-        run, stages = self.run, self.sampler.stages
-        stage, pixels = run.stage, schedule.pixels_to_study(run, stages)
-        rng = np.random.default_rng([run.seed, stage, 1 << 32])
-        self.sampler.study(lambda x: teacher(x.to(device)).cpu(), stage, pixels, rng)
+
+        def on_cpu(network: Network) -> Model:
+            runner = Runner(network, self._precision)
+            return lambda x: runner(x.to(network.device)).cpu()
+
+        run, teachers = self.run, Teachers(on_cpu(self.teacher), on_cpu(self._ready_made))
+        pixels = schedule.pixels_to_study(run, self.sampler.stages)
+        rng = np.random.default_rng([run.seed, run.stage, 1 << 32])
+        self.sampler.study(teachers, run.stage, pixels, rng)
 
     def _enters(self, parts: int, before: float) -> bool:
         """Whether the last step took the run into the next of that many equal parts."""

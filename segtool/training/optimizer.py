@@ -15,6 +15,7 @@ from segtool.ops.reference.soap import rotated
 from segtool.ops.soap import soap_step
 
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.97
+_LARGEST_RATIO = 6  # Of a squared mean to its mean square, in Adam with those rates.
 _EPSILON = 1e-10
 # The bases move slowly, so after the first steps they are updated only now and then.
 _EARLY_STEPS, _OBSERVE_EVERY, _REFRESH_EVERY = 100, 4, 40
@@ -94,3 +95,5 @@ def _refresh(moments: Moments) -> None:
         basis.copy_(basis @ turn)
         covariance.copy_(turn.T @ covariance @ turn)
     moments.mean.copy_(rotated(moments.mean, turns))
+    # A mean may have turned to where no gradient has been, and its step would have no bound.
+    moments.square.clamp_(min=moments.mean.square() / _LARGEST_RATIO)

@@ -32,6 +32,14 @@ class Request(Asked):
         """The model to fine-tune."""
         return load(self.init) if isinstance(self.init, Path) else self.init
 
+    def ready_made(self, draft: Draft) -> Network | None:
+        """The task's built-in model, unless the network was changed."""
+        if self.init is not None or not (name := task_of(draft.config).ready_made):
+            return None
+        model = load(name)
+        ours, theirs = (config.inherited()["model"] for config in (draft.config, model.config))
+        return model if ours | {"channels": 0} == theirs | {"channels": 0} else None
+
     def dataset(self, stored: Run | None, guide: Guide, warn: Warn) -> Dataset:
         guides, seed = (stored.targets, stored.seed) if stored else (self._guides, self.seed or 0)
         if self.arrays:
@@ -62,7 +70,7 @@ class Request(Asked):
             steps=self.steps,
             minutes=None if self.steps else self.minutes or DEFAULT_MINUTES,
             targets=self._stored_guides,
-            fine_tuning=self.init is not None,
+            fine_tuning=self.init is not None or self.ready_made(draft) is not None,
         )
 
     def resumed_run(self, run: Run) -> Run:
@@ -82,6 +90,8 @@ class Request(Asked):
             named.get("train", {}).pop(key, None)
         if other_network := run.fine_tuning or run.preset is None:
             named.pop("model", None)
+        if run.preset is None:  # The preset's noise has changed since such runs.
+            named.pop("noise", None)
         try:
             asked = parse_config(merged(merged(stored, named), self._chosen(other_network)), source)
         except SegtoolError:

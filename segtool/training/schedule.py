@@ -10,7 +10,8 @@ SETTLING_BATCHES = 16
 _WARM_UP = 0.03
 _FINE_TUNING = 0.3  # Of the learning rate. All of it would first undo much of what was learnt.
 _PIXELS_PER_VALIDATED = 4  # Trained on, per pixel validated: keeps that to 8% of the work.
-_STUDIED_SHARE, _MOST_STUDIED = 0.4, 6_000_000  # Of the pixels that a stage trains on; at most.
+_STUDIED_SHARE, _MOST_STUDIED = 1.2, 4_000_000  # Of the pixels that a stage trains on; at most.
+_GUESSED_STEPS = 1500  # Of a run that has only begun.
 _SETTLED_STEPS, _SETTLED_SHARE = 100, 0.5
 
 
@@ -35,9 +36,8 @@ def is_settled(run: Run) -> bool:
 
 def pixels_to_study(run: Run, stages: int) -> int:
     """For the stage that the run is in."""
-    steps = run.steps or (run.step / run.progress if run.step else math.inf)
-    share = _STUDIED_SHARE / stages if run.stage else 1
-    return math.ceil(min(share * _pixels(run, 1) * steps, _MOST_STUDIED))
+    steps = run.steps or (run.step / run.progress if run.step else _GUESSED_STEPS)
+    return math.ceil(min(_STUDIED_SHARE / stages * _pixels(run, 1) * steps, _MOST_STUDIED))
 
 
 def _pixels(run: Run, steps: int) -> int:

@@ -78,7 +78,7 @@ def train(
             tell(finding)
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
-            trainer.fit(report, interrupted.is_set, timer, alert)
+            trainer.fit(report, interrupted.is_set, timer, alert, tell)
         if not group.leads:
             return None
         write_curve(request.out / CURVE_FILE, run, trainer.metric)
@@ -136,8 +136,8 @@ def prepare(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(run.seed)
         model = Network(config)
-    if request.start and not header:
-        model.adopt(request.start)
+    if not header and (start := request.start or request.ready_made(draft)):
+        model.adopt(start)
     given = model.to(device), cache, [*held.values()], group
     trainer = Trainer(run, request.out, *given, request.precision)
     trainer.metric = trainer.metric._replace(ranks=dataset.holds_out)

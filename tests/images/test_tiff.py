@@ -208,7 +208,7 @@ def test_a_stack_that_was_cut_short_is_refused(tmp_path, options, compression):
 def test_what_a_format_cannot_hold_is_named_before_any_work(tmp_path):
     for shape, axes, message in ((5, 6, 7), "ZYX", "5 planes"), ((2, 6, 7), "CYX", "2 channels"):
         file = ImageFile(save_tiff(tmp_path / "a.tif", values(shape), metadata={"axes": axes}))
-        with pytest.raises(SegtoolError, match=f"only TIFF holds {message}"):
+        with pytest.raises(SegtoolError, match=f"only TIFF and FITS hold {message}"):
             write_image(tmp_path / "b.png", file.series, map(pytest.fail, "x"))
     with pytest.raises(SegtoolError, match="complex64, not real"):
         read(save_tiff(tmp_path / "a.tif", np.zeros((4, 4), np.complex64)))

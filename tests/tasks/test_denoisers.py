@@ -48,9 +48,8 @@ def learnt(tmp_path_factory):
 @pytest.fixture(scope="module")
 def blind(tmp_path_factory):
     pictures = [SAMPLES / name for name in ("astronaut.png", "coffee.png", "rocket.jpg")]
-    return library.train(
-        pictures, tmp_path_factory.mktemp("run"), config="denoise", overrides=SMALL, steps=500
-    )
+    options = {"config": "denoise", "overrides": SMALL | {"noise.sigma": [5, 60]}, "steps": 500}
+    return library.train(pictures, tmp_path_factory.mktemp("run"), **options)
 
 
 def test_correlated_noise_goes_and_dim_and_bright_parts_keep_their_means(learnt):
@@ -64,20 +63,36 @@ def test_correlated_noise_goes_and_dim_and_bright_parts_keep_their_means(learnt)
     assert rms(library.predict(learnt, clean.astype(np.uint16)), clean) < rms(result, clean)
 
 
+def star_field(spacing, side):
+    """Each peak is 8 times the noise there."""
+    y, x = np.mgrid[:side, :side] % spacing - spacing // 2
+    return shot(200 + 1200 * np.exp(-(y * y + x * x) / 2 / 1.2**2), 9), y * y + x * x <= 25
+
+
+def kept_light(model, noisy, near):
+    result = library.predict(model, noisy)
+    return (result - 200.0)[near].sum() / (noisy - 200.0)[near].sum()
+
+
 def test_stars_keep_their_light(learnt):
-    y, x = np.mgrid[:160, :160] % 20 - 10
-    stars = 1200 * np.exp(-(y * y + x * x) / 2 / 1.2**2)
-    noisy, near = shot(200 + stars, 9), y * y + x * x <= 25
-    light = [(pixels - 200.0)[near].sum() for pixels in (library.predict(learnt, noisy), noisy)]
-    # So short a run ends up to a tenth either way, depending on how the processor rounds.
-    assert light[0] == pytest.approx(light[1], rel=0.12)
+    assert kept_light("builtin:denoise", *star_field(20, 480)) == pytest.approx(1, abs=0.05)
+    # A tiny network, from nothing and on no star, ends from 1% under to 7% over with its seed.
+    assert kept_light(learnt, *star_field(20, 480)) == pytest.approx(1, abs=0.09)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stars_keep_their_light_when_a_model_adapts_to_them(tmp_path, seed):
+    noisy, near = star_field(48, 480)
+    model = library.train(noisy, tmp_path, config="self-denoise", steps=150, seed=seed)
+    assert kept_light(model, noisy, near) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("sigma", [4, 12, 50])
 def test_one_model_serves_any_level(blind, sigma):
     clean = photo(96, 96, 3)
     noisy = np.random.default_rng(0).normal(clean, sigma).round().clip(0, 255).astype(np.uint8)
-    assert rms(library.predict(blind, noisy), clean) < 0.95 * rms(noisy, clean)
+    for model in blind, "builtin:denoise":
+        assert rms(library.predict(model, noisy), clean) < 0.95 * rms(noisy, clean)
 
 
 def test_shadows_are_not_crushed(blind):
@@ -90,9 +105,19 @@ def test_shadows_are_not_crushed(blind):
 def test_even_a_biased_denoiser_keeps_each_channels_mean():
     model = random_model("denoise", "model.encoder=[[8, 8]]", "model.decoder=[[8]]")
     model.decoder["out"].conv.bias.data += 0.1
+    given = photo().clip(1, 254)
     np.testing.assert_allclose(
-        library.predict(model, photo()).mean((0, 1)), photo().mean((0, 1)), rtol=0.01
+        library.predict(model, given).mean((0, 1)), given.mean((0, 1)), rtol=0.01
     )
+
+
+def test_a_perfect_result_is_not_shifted_back_to_a_clipped_mean():
+    model = random_model("denoise", "model.residual=false")
+    model.decoder["out"].conv.weight.data.zero_()
+    model.decoder["out"].conv.bias.data.fill_(5 / 255 - 0.5)
+    noisy = np.random.default_rng(0).normal(5, 25, (128, 128, 3)).round().clip(0).astype(np.uint8)
+    assert noisy.mean() > 12 and (library.predict(model, noisy) == 5).all()
+    assert library.predict("builtin:denoise", noisy).mean() == pytest.approx(5, abs=2.5)
 
 
 def test_strength_blends_and_the_report_gives_the_noise(segtool, learnt):

@@ -114,7 +114,7 @@ def test_noise_has_the_strength_asked_for_and_less_in_three_crops_of_ten(
     assert levels.quantile(0.65) == pytest.approx(1, abs=0.02)
     assert (levels < 0.88).float().mean() == pytest.approx(0.29, abs=0.03)
     spotted = clean.amax((1, 2, 3)) > 128.01 / 255
-    assert spotted.float().mean() == pytest.approx(0.15, abs=0.025)
+    assert spotted.float().mean() == pytest.approx(0.2, abs=0.025)
 
 
 def test_self_denoise_adds_noise_as_strong_as_the_pictures_own(feed, tmp_path):

@@ -241,7 +241,7 @@ def test_other_presets_segment_too(segtool, preset):
     small = "--set", "train.crop=32", "--set", "train.batch=2", "--steps", 100
     if preset == "segnet":  # Its shape, less its 29 million weights.
         small += "--set", f"model.encoder={[[8, 8]] * 5}", "--set", f"model.decoder={[[8]] * 5}"
-        small += "--set", "train.crop=96", "--set", "train.learning_rate=0.01"
+        small += "--set", "train.crop=96", "--set", "train.learning_rate=0.01", "--steps", 250
     assert segtool("train", pictures, "--masks", masks, "--config", preset, *small).code == 0
     pixels, truth = scene(1)
     found, lumps = library.predict("runs/in", pixels) == VALUES[1], truth == 1

@@ -36,3 +36,14 @@ def test_the_bases_come_to_lie_along_the_gradients():
     basis = optimizer.moments[0].bases[0]
     assert abs(basis[:, 0] @ direction) > 0.99
     torch.testing.assert_close(basis.T @ basis, torch.eye(6), atol=1e-5, rtol=0)
+
+
+def test_rare_gradients_never_make_a_huge_step():
+    torch.manual_seed(0)
+    optimizer = Optimizer([weight := torch.zeros(16, 16, 3, 3)], rotate=True)
+    for number in range(1, 40):
+        weight.grad = torch.zeros_like(weight)
+        weight.grad[[0, 0, 1], [0, 1, 0]] = torch.randn(3, 3, 3) * (number in (2, 4))
+        optimizer.update(optimizer.step_size(number, 1e-3), optimizer.observes(number))
+        optimizer.tidy(number, 1e-3)
+    assert weight.abs().max() < 0.1

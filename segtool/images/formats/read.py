@@ -11,11 +11,12 @@ from PIL import Image, UnidentifiedImageError
 from segtool.devices import CPU, require_memory
 from segtool.errors import SegtoolError, first_line
 from segtool.images.description import stripped
-from segtool.images.formats import png
+from segtool.images.formats import fits, png
 from segtool.images.formats.photo import PhotoReader
 from segtool.images.formats.tiff_read import TiffReader
 from segtool.images.picture import Picture
 from segtool.images.series import Series
+from segtool.images.values.grain import Grain, measure_grain
 from segtool.images.values.levels import Levels, Range, enclosing, measure, overall, typical
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -43,6 +44,7 @@ class ImageFile:
         self.series = self._reader.series
         self._starts = np.cumsum([0, *(series.planes for series in self.series)])
         self._levels: dict[tuple[str, int], list[list[Levels | None]]] = {}
+        self._grain: dict[tuple[str, int], list[Grain]] = {}
         self._last: tuple[int, Picture] | None = None
 
     def __len__(self) -> int:
@@ -80,20 +82,35 @@ class ImageFile:
         """Of some planes from the first to the last, and of none if they are bytes."""
         kind = series.dtype, series.channels
         if kind not in self._levels and series.dtype != "uint8":
-            alike = [(s.dtype, s.channels) == kind for s in self.series]
-            planes = np.flatnonzero(np.repeat(alike, np.diff(self._starts)))
-            places = np.linspace(0, len(planes) - 1, _PLANES_MEASURED).round().astype(int)
-            measured = []
-            for plane in np.unique(planes[places]).tolist():
-                measured.append(measure(picture := self.read(plane)))
-            if len(self) == 1:  # The caller is about to read it.
-                self._last = 0, picture
-            self._levels[kind] = measured
+            self._levels[kind] = [*map(measure, self._sample(kind))]
         return self._levels.get(kind, [])
 
     def range(self, series: Series) -> Range:
         """The file's own, whatever the model: the one for scoring and showing it."""
         return enclosing(overall(self.levels(series)), series.dtype)
+
+    def grain(self, series: Series) -> list[Grain]:
+        """Of each channel, over the planes that are like those of `series`."""
+        if (kind := (series.dtype, series.channels)) not in self._grain:
+            self._grain[kind] = measure_grain(self._sample(kind))
+        return self._grain[kind]
+
+    def holds_few_counts(self, series: Series) -> bool:
+        """Colour bytes are pictures to view. In other bytes, every channel must be dim."""
+        if series.dtype == "uint8":
+            return not series.colour and all(g.is_few_counts("uint8") for g in self.grain(series))
+        return any(grain.is_few_counts(series.dtype) for grain in self.grain(series))
+
+    def _sample(self, kind: tuple[str, int]) -> Iterator[Picture]:
+        """Some planes of that type and number of channels, from the first to the last."""
+        alike = [(s.dtype, s.channels) == kind for s in self.series]
+        planes = np.flatnonzero(np.repeat(alike, np.diff(self._starts)))
+        places = np.linspace(0, len(planes) - 1, _PLANES_MEASURED).round().astype(int)
+        for plane in np.unique(planes[places]).tolist():
+            picture = self.read(plane)
+            if len(self) == 1:  # The caller is about to read it.
+                self._last = plane, picture
+            yield picture
 
     def _locate(self, plane: int) -> tuple[int, int]:
         series = int(np.searchsorted(self._starts, plane, "right")) - 1
@@ -134,4 +151,6 @@ def _open(path: Path, planes: int) -> Reader:
         start = file.read(8)
     if start.startswith(_TIFF_SIGNATURES):
         return TiffReader(path, planes)
+    if start == fits.SIGNATURE:
+        return fits.FitsReader(path)
     return png.PngReader(path) if start == png.SIGNATURE else PhotoReader(path)

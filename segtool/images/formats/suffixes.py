@@ -1,18 +1,24 @@
 """Which extensions stand for which formats."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
-from segtool.errors import UsageError
+from segtool.errors import SegtoolError, UsageError
 from segtool.files import require_suffix
 
 TIFF_SUFFIXES = (".tif", ".tiff")
+FITS_SUFFIXES = (".fits", ".fit", ".fts")
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
-WRITABLE = (".png", *TIFF_SUFFIXES, *LOSSY_SUFFIXES, ".bmp", ".gif")
+DEEP_SUFFIXES = (*TIFF_SUFFIXES, *FITS_SUFFIXES)
+"""They hold floats, stacks and any number of channels."""
+WRITABLE = (".png", *DEEP_SUFFIXES, *LOSSY_SUFFIXES, ".bmp", ".gif")
 
 
 def lossless_suffix(source: Path) -> str:
-    return source.suffix if source.suffix.lower() in (".png", *TIFF_SUFFIXES) else ".png"
+    if source.suffix.lower() in (".png", *DEEP_SUFFIXES):
+        return source.suffix
+    return ".fits" if source.suffix.lower() == ".fz" else ".png"
 
 
 def chosen_suffix(format: str | None) -> str | None:
@@ -24,8 +30,15 @@ def chosen_suffix(format: str | None) -> str | None:
     return suffix
 
 
+def require_astropy() -> None:
+    if not find_spec("astropy"):
+        raise SegtoolError("FITS needs the fits extra, segtool[fits]: pip install astropy")
+
+
 def require_writable(path: Path, quality: int | None = None) -> None:
     require_suffix(path, *WRITABLE)
+    if path.suffix.lower() in FITS_SUFFIXES:
+        require_astropy()
     if quality is not None and path.suffix.lower() not in LOSSY_SUFFIXES:
         raise UsageError(
             f"--quality is for jpg, webp and avif, not {path.suffix[1:]}: add --format"
@@ -33,5 +46,5 @@ def require_writable(path: Path, quality: int | None = None) -> None:
 
 
 def same_format(*suffixes: str) -> bool:
-    spelt = {".jpeg": ".jpg", ".tiff": ".tif"}
+    spelt = {".jpeg": ".jpg", ".tiff": ".tif", ".fit": ".fits", ".fts": ".fits"}
     return len({spelt.get(suffix.lower(), suffix.lower()) for suffix in suffixes}) == 1

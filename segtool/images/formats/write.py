@@ -9,9 +9,15 @@ import numpy as np
 from segtool.errors import SegtoolError, first_line
 from segtool.files import writing
 from segtool.images.formats import palette
+from segtool.images.formats.fits import write_fits
 from segtool.images.formats.photo import write_photo
 from segtool.images.formats.png import write_png
-from segtool.images.formats.suffixes import TIFF_SUFFIXES, require_writable
+from segtool.images.formats.suffixes import (
+    DEEP_SUFFIXES,
+    FITS_SUFFIXES,
+    TIFF_SUFFIXES,
+    require_writable,
+)
 from segtool.images.formats.tiff_write import write_tiff
 from segtool.images.picture import Picture, alpha_as, opaque, stored_as
 from segtool.images.series import Series
@@ -33,13 +39,16 @@ def write_image(
     """
     require_writable(path, quality)
     suffix, first, count = path.suffix.lower(), series[0], sum(s.planes for s in series)
-    if suffix not in TIFF_SUFFIXES and (count > 1 or first.channels not in (1, 3)):
+    if suffix not in DEEP_SUFFIXES and (count > 1 or first.channels not in (1, 3)):
         content = f"{count} planes" if count > 1 else f"{first.channels} channels"
-        raise SegtoolError(f"cannot write {path}: only TIFF holds {content}")
+        raise SegtoolError(f"cannot write {path}: only TIFF and FITS hold {content}")
     with writing(path) as file:
         try:
             if suffix in TIFF_SUFFIXES:
                 write_tiff(file, series, iter(planes))
+                return
+            if suffix in FITS_SUFFIXES:
+                write_fits(file, series, iter(planes))
                 return
             (picture,) = planes
             if paletted and first.tiff.colormap and not first.alpha:

@@ -27,7 +27,6 @@ _EVEN = 0.75  # Where those are typically weaker than this share of the others, 
 _HIGHLIGHT = 0.8
 _CORRELATED, _BANDED = 0.2, 0.015
 _SMALL_BLOCK, _WHITE, _WHITE_SHARE = 16, 0.08, 0.04
-_PATCH, _PATCHES = 256, 4
 _MIXED = 16  # Blocks in one field.
 _TINY = 1e-12
 
@@ -120,13 +119,13 @@ def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
     return Noise(levels, _less_texture(levels, quiet, quietest), blocks, clipped)
 
 
-def scattered(array: np.ndarray) -> np.ndarray:
-    """Patches from all over a large picture, side by side: enough to measure it by."""
-    for axis, length in enumerate(array.shape[:2]):
-        if length > _PATCH * _PATCHES:
-            starts = np.linspace(0, length - _PATCH, _PATCHES).astype(int)
-            array = array.take((starts[:, None] + np.arange(_PATCH)).ravel(), axis)
-    return array
+def typical_sigma(values: np.ndarray, shown: np.ndarray | None) -> float:
+    """The median over the cells of (H, W, channels) that are shown."""
+    powers = ops.avg_pool2d(as_tensor(values**2).mean(1), 2 * _CELL, ceil_mode=True)
+    if shown is not None:
+        shares = ops.avg_pool2d(as_tensor(shown).float().mean(1), 2 * _CELL, ceil_mode=True)
+        powers = powers[shares >= shares.max()]
+    return float(powers.median().sqrt())
 
 
 def _grain(x: Tensor, step: int) -> Tensor:

@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from torch import Tensor
 
 from segtool.config.fitted import DType
-from segtool.images.description import recast
+from segtool.images.description import recast, retyped
 from segtool.images.picture import Picture
 from segtool.images.series import Facts, Series
 from segtool.images.values.levels import Range
@@ -105,6 +105,8 @@ class Conversion(Facts):
             self.foreign and encoded
         ):
             return series
+        if not (self.foreign or encoded):  # The same measurements, held more finely.
+            return retyped(series, self.dtype)
         return recast(series, *kind)
 
     def finish(self, pixels: np.ndarray, source: Picture, result: Series) -> Picture:
@@ -117,7 +119,8 @@ class Conversion(Facts):
             else:
                 at_an_end = {np.iinfo(pixels.dtype).min: 1, np.iinfo(pixels.dtype).max: -1}
                 pixels[alike] = nodata + at_an_end.get(int(nodata), inwards)
-        if (pixels.shape, pixels.dtype) == (source.pixels.shape, source.pixels.dtype):
+        same_type = pixels.dtype == source.pixels.dtype
+        if pixels.shape == source.pixels.shape and (same_type or not self.foreign):
             if source.hidden is not None:
                 np.copyto(pixels, source.pixels, where=source.hidden)
         elif missing is not None:

@@ -9,8 +9,8 @@ from segtool.data.chances import Chances
 from segtool.data.crop_buffer import CropBuffer
 from segtool.tasks.parts import Numbers
 
-_SPOTTED, _MOST_SPOTS = 0.15, 6
-_HALO_WIDTH, _HALO_PEAK = 2.5, 0.1
+_SPOTTED, _MOST_SPOTS = 0.2, 10
+_HALO_WIDTH, _HALO_PEAK = 2.5, 0.04
 
 
 def choose_spots(
@@ -33,7 +33,7 @@ def choose_spots(
     colours[grey] = colours[grey, :, :1]
     colours *= peaks * (np.arange(_MOST_SPOTS) < counts[:, None])[..., None]
     # Optics put some of the light in a halo, which lies below the noise.
-    parts = (radii, colours), (_HALO_WIDTH * radii, _HALO_PEAK * halos * colours)
+    parts = (radii, colours), (_HALO_WIDTH * radii, _HALO_PEAK * halos**3 * colours)
     return {"spots": np.hstack([np.dstack([centres, *part]) for part in parts]).astype(np.float32)}
 
 

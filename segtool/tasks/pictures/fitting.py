@@ -52,7 +52,9 @@ class PictureFitting(Fitting):
 
     def sources(self, file: ImageFile, series: Series) -> list[Channels]:
         levels, sources = file.levels(series), []
-        for start, stop in value_ranges.groups(series.channels, self.config.model.channels):
+        apart = self.config.input.stains_apart and not series.colour
+        together = 1 if apart else self.config.model.channels
+        for start, stop in value_ranges.groups(series.channels, together):
             joint = overall(levels[start:stop])
             scale = value_ranges.input_range(self.config, series.dtype, joint, self.dimmest)
             sources.append(Channels(start, stop, scale))

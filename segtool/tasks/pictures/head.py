@@ -78,7 +78,7 @@ class PictureHead(Head):
         return self.rendered(plane, self.blended(plane, outputs()))
 
     def rendered(self, plane: Plane, outputs: Iterable[Output]) -> Picture:
-        picture, pixels, series, conversion, _ = plane
+        picture, pixels, series, conversion, *_ = plane
         out = np.empty((*picture.size, conversion.channels), conversion.dtype)
         if self.options.strength == 0 and not conversion.foreign:  # Scaling would round floats.
             out[...], outputs = pixels, []

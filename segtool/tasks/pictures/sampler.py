@@ -23,6 +23,7 @@ from segtool.data.crop_buffer import (
 from segtool.data.example import Example
 from segtool.data.stocking import Stock
 from segtool.devices import CPU
+from segtool.images.picture import JPEG_BLOCK
 from segtool.tasks.parts import Numbers, Sampler
 
 GREY = 0.5
@@ -124,11 +125,19 @@ def passes_of(examples: list[Example], chances: Chances) -> np.ndarray:
 
 
 def random_crops(
-    buffer: CropBuffer, pictures: Sequence[Any], passes: np.ndarray, sizes: Sizes, chances: Chances
+    buffer: CropBuffer,
+    pictures: Sequence[Any],
+    passes: np.ndarray,
+    sizes: Sizes,
+    chances: Chances,
+    on_grid: np.ndarray | None = None,
 ) -> Numbers:
+    """Crops that are `on_grid` are not turned, and start where a JPEG's blocks do."""
     (side, largest, count), lengths = sizes, np.array([each.size for each in pictures])
     side = min(side, max(*largest, SMALLEST_SIDE))
     turns, corners = chances.below(count), chances.below(np.maximum(lengths - side, 0) + 1)
+    if on_grid is not None:
+        turns, corners = turns * ~on_grid, corners - corners % JPEG_BLOCK * on_grid[:, None]
     steps = turned_steps(np.minimum(lengths, side), side, turns)
     places = np.where(steps < 0, -1, corners[..., None] + steps)
     lines = buffer.lines(pictures, passes, places, turns)

@@ -65,7 +65,8 @@ class PictureScorer(Scorer):
                     f"{truths.path} has {right.channels} channels, not {result.channels}"
                 )
             theirs = ours = truths.range(series)
-            if series.dtype != plane.conversion.dtype:  # The two are in different units.
+            made = plane.conversion.dtype if plane.conversion.foreign else plane.series.dtype
+            if series.dtype != made:  # The two are in different units.
                 ours = plane.conversion.result_range(predicted.file.range(plane.series))
             predicted.in_turn(tally.add, result, right, ours, theirs)
         if quality := tally.quality:

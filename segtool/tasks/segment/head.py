@@ -16,7 +16,7 @@ from segtool.files import destination
 from segtool.images.formats.array import ArrayReader
 from segtool.images.formats.pixel_size import pixel_size
 from segtool.images.formats.read import ImageFile
-from segtool.images.formats.suffixes import TIFF_SUFFIXES, lossless_suffix
+from segtool.images.formats.suffixes import FITS_SUFFIXES, TIFF_SUFFIXES, lossless_suffix
 from segtool.images.formats.write import write_image, write_picture
 from segtool.images.masks.write import as_mask, chances_series, mask_series, overlaid
 from segtool.images.picture import Picture, as_values, stored_as
@@ -70,7 +70,8 @@ class MaskHead(Head):
         return mask if self._masks.form == "colours" else reader.without_channels(mask)
 
     def suffix(self, source: Path) -> str:
-        return lossless_suffix(source) if self._fits_png else ".tif"
+        usual = lossless_suffix(source)
+        return usual if self._fits_png and usual.lower() not in FITS_SUFFIXES else ".tif"
 
     def check(self, output: Path) -> None:
         if output.suffix.lower() not in (suffixes := [".png"] * self._fits_png + [*TIFF_SUFFIXES]):

@@ -1,8 +1,8 @@
 """Learning to denoise from noisy pictures alone.
 
 Each picture's noise is measured, and more like it is added to stand-ins for clean pictures. At
-first these are the pictures shrunk, which averages most of their noise away. Then they are the
-model's own results, shrunk less and less: shrinking gives back the sharpness that denoising took.
+first these are the built-in model's results, and then the model's own, shrunk less and less:
+shrinking gives back the sharpness that denoising took.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ from segtool.tasks.self_denoise.sampler import SceneSampler
 
 class _Objective(DenoiserObjective):
     metric = Metric("psnr", "simulated PSNR", "dB", ranks=False)
+    shift = 60.0  # Its stand-ins are few, and their brightness is not to be learnt.
 
     def validate(self, model: Model, held_out: list[Any]) -> float:
         return super().validate(model, [simulated for _, simulated in held_out])
@@ -29,4 +30,4 @@ class _Objective(DenoiserObjective):
         return super().preview(model, whole[0])
 
 
-TASK = Task(NoiseFitting, SceneSampler, _Objective, DenoiserHead)
+TASK = Task(NoiseFitting, SceneSampler, _Objective, DenoiserHead, ready_made="builtin:denoise")

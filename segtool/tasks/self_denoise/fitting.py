@@ -1,7 +1,9 @@
 """Measuring each picture's noise."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from statistics import fmean, median
+from typing import Any
 
 import numpy as np
 
@@ -10,36 +12,73 @@ from segtool.config.tables import Config
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.images.formats.read import ImageFile
-from segtool.images.noise.measuring import Noise, measure_noise, scattered
-from segtool.tasks.pictures.fitting import PictureFitting
+from segtool.images.formats.suffixes import HEIC_SUFFIXES, LOSSY_SUFFIXES
+from segtool.images.noise.measuring import Noise, measure_noise, typical_sigma
+from segtool.images.picture import scattered
+from segtool.images.values.levels import BYTE, Range
+from segtool.tasks.denoise.fitting import DenoiserFitting
+
+_SAMPLED = 9
+
+Denoise = Callable[[np.ndarray], np.ndarray]
+
+
+class Measurements:
+    """Of a whole plane's noise, for each pass. Each is taken when it is first needed."""
+
+    def __init__(self, plane: Example, is_lossy: bool) -> None:
+        self.is_lossy, self.in_bytes = is_lossy, plane.conversion.passes[0].source.range == BYTE
+        self._part = plane.map(scattered)
+        self._noises, self._removed = dict[int, Noise](), dict[int, float]()
+
+    def noise(self, number: int) -> Noise:
+        if number not in self._noises:
+            self._noises[number] = measure_noise(*values_of(self._part, number))
+        return self._noises[number]
+
+    def removed(self, number: int, denoised: Denoise) -> float:
+        """The typical sigma of what that takes off."""
+        if number not in self._removed:
+            x, shown = values_of(self._part.map(lambda array: scattered(array, 96)), number)
+            self._removed[number] = typical_sigma(x - denoised(x), shown)
+        return self._removed[number]
 
 
 @dataclass(eq=False)
 class NoisyExample(Example):
-    noises: list[Noise]
-    """Of the whole plane, for each pass."""
+    measured: Measurements
 
-    def values(self, number: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Those of a pass, and which of them are shown."""
-        source = self.conversion.passes[number].source
-        x = self.conversion.enter(self.input, source)
-        return x, None if self.shown is None else source.of(self.shown)
+
+def values_of(example: Example, number: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Those of a pass, and which of them are shown."""
+    source = example.conversion.passes[number].source
+    x = example.conversion.enter(example.input, source)
+    return x, None if example.shown is None else source.of(example.shown)
 
 
 def of_bytes(config: Config) -> bool:
     return config.input.ranges == {"uint8": [0, 255]}
 
 
-class NoiseFitting(PictureFitting):
+class NoiseFitting(DenoiserFitting):
     @classmethod
     def fit(cls, draft: Draft, dataset: Dataset) -> None:
         super().fit(draft, dataset)
         draft.fit("model", clamp_input=of_bytes(draft.config))  # It meets nothing beyond bytes.
         draft.require("train", validation=0.0)  # With no clean picture, there is nothing to score.
-        example = cls(draft.config).example
-        found = dataset.required(dataset.sample(lambda *source: example(*source).noises[0]))
+        example, ranges = cls(draft.config).example, draft.config.input.ranges
+
+        def measured(*source: Any) -> tuple[Noise, float]:
+            """With its sigma as a share of the model's range, which the file's may not be."""
+            each = example(*source)
+            noise, seen = each.measured.noise(0), each.conversion.passes[0].source.range
+            return noise, noise.typical * seen.span / Range(
+                *ranges.get(each.conversion.dtype, seen)
+            ).span
+
+        found, sigmas = zip(*dataset.required(dataset.sample(measured, _SAMPLED)), strict=True)
         facts = {
-            "sigma": round(255 * median(noise.typical for noise in found), 2),
+            "sigma": round(255 * median(sigmas), 4),
             "correlation": round(median(noise.correlation for noise in found), 2),
             "growth": round(median(noise.growth for noise in found), 2),
             "independent": round(fmean(noise.independent for noise in found), 2),
@@ -50,8 +89,6 @@ class NoiseFitting(PictureFitting):
     def remarks(self) -> list[str]:
         if (noise := self.config.noise.measured) is None:
             return []
-        shares = {"independent": noise.independent, "correlated": 1 - noise.independent}
-        kinds = " and ".join(f"{kind} in {share:.0%}" for kind, share in shares.items() if share)
         sigmas = " and ".join(
             f"{noise.sigma / 255 * (white - black):.4g} in {dtype} values"
             for dtype, (black, white) in self.config.input.ranges.items()
@@ -59,11 +96,10 @@ class NoiseFitting(PictureFitting):
         return [
             f"typical noise: sigma {sigmas}, {noise.growth:.1f} times "
             f"as strong in the light as in the dark, correlation {noise.correlation:z.2f} between "
-            "neighbours",
-            f"learning from noise that is made like each picture's own: {kinds} of them",
+            "neighbours"
         ]
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> NoisyExample:
-        example = NoisyExample(**vars(super().example(file, target, plane)), noises=[])
-        part, passes = example.map(scattered), range(len(example.conversion.passes))
-        return replace(example, noises=[measure_noise(*part.values(number)) for number in passes])
+        example = super().example(file, target, plane)
+        is_lossy = file.path.suffix.lower() in (*LOSSY_SUFFIXES, *HEIC_SUFFIXES)
+        return NoisyExample(**vars(example), measured=Measurements(example, is_lossy))

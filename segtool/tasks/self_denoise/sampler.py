@@ -1,6 +1,9 @@
 """Noisy copies of the scenes."""
 
 import math
+from collections import defaultdict
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,7 +17,7 @@ from segtool.devices import CPU
 from segtool.images.picture import as_tensor
 from segtool.images.values.tensors import adapted, sent_picture
 from segtool.tasks.denoise.spots import add_spots, choose_spots
-from segtool.tasks.parts import Model, Numbers, Sampler, per_crop
+from segtool.tasks.parts import Numbers, Sampler, Teachers, per_crop
 from segtool.tasks.pictures.sampler import (
     GREY,
     PictureBatch,
@@ -25,17 +28,20 @@ from segtool.tasks.pictures.sampler import (
     random_crops,
     side_at,
 )
-from segtool.tasks.self_denoise.fitting import NoisyExample, of_bytes
+from segtool.tasks.self_denoise.fitting import NoisyExample, of_bytes, values_of
 from segtool.tasks.self_denoise.scenes import (
     FIELD,
     FIRST_SHRINK,
     Field,
     Scene,
+    denoised,
     make_scenes,
     scene_of,
 )
+from segtool.tasks.self_denoise.trust import Trust
 
 _LIGHTER, _LIGHTEST = 0.1, 0.02  # The share of crops with less noise, and how little.
+_FAINT = 4 / 255  # With less noise, such crops would teach it to do nothing at all.
 _FLOOR = 0.01  # Of its variance: an error too small to chase.
 _MOST_PIXELS = 1 << 23
 
@@ -55,8 +61,13 @@ class SceneSampler(Sampler):
         pixels = max(room, max(config.train.batch, 4) * max(crop, FIELD) ** 2)
         self._buffers = self._new_buffers(pixels, device, holds)
 
-    def study(self, teacher: Model, stage: int, pixels: int, rng: np.random.Generator) -> None:
-        self._scenes = [*make_scenes(self.config, self.cache.examples, teacher, stage, pixels, rng)]
+    def study(self, teachers: Teachers, stage: int, pixels: int, rng: np.random.Generator) -> None:
+        planes = defaultdict(list)
+        for piece in self.cache.examples:
+            planes[cast(NoisyExample, piece).measured].append(piece)
+        self._trust = Trust([*planes], partial(denoised, teachers.ready_made, 3))
+        given = [*planes.values()], self._trust, teachers, stage, pixels, rng
+        self._scenes = [*make_scenes(self.config, *given)]
         scenes, fields = self._buffers
         if scenes.holds:
             scenes.drop(len(scenes.pictures))
@@ -66,6 +77,14 @@ class SceneSampler(Sampler):
                 fields.add(scene.field)
             # As many as fit. They come in a random order.
             del self._scenes[: -min(len(scenes.pictures), len(fields.pictures))]
+
+    def remarks(self) -> list[str]:
+        real = 1 - self._trust.simulated
+        said = (
+            f"{real:.0%} of the pictures have little noise, or none that the built-in model "
+            "leaves, so adapting keeps close to its results for them"
+        )
+        return [said] * (real > 0)
 
     def choose(self, step: int, chances: Chances) -> Numbers:
         # It must learn to leave a picture with less noise alone.
@@ -79,7 +98,7 @@ class SceneSampler(Sampler):
     def whole(self, example: NoisyExample, chances: Chances) -> tuple[PictureBatch, PictureBatch]:
         """The real picture, and a simulated pair."""
         (number,), (rng,) = passes_of([example], chances), chances.each()
-        (x, shown), noise = example.values(number), example.noises[number]
+        (x, shown), noise = values_of(example, number), example.measured.noise(number)
         scene = scene_of(self.config, x, shown, noise, FIRST_SHRINK[True], rng)
         buffers = self._new_buffers(max(math.prod(scene.size), FIELD**2), CPU, False)
         chosen = self._placed(buffers, [scene], all_of(scene.size), np.ones(1), chances)
@@ -101,8 +120,9 @@ class SceneSampler(Sampler):
         chances: Chances,
     ) -> Numbers:
         """The field is never turned, as banding and a sensor's pattern have a direction."""
-        zeros = np.zeros(len(scenes), int)
-        chosen = random_crops(buffers[0], scenes, zeros, sizes, chances)
+        zeros, real = np.zeros(len(scenes), int), np.array([scene.is_real for scene in scenes])
+        kept = np.where(real | [scene.sigma < _FAINT for scene in scenes], 1, kept)
+        chosen = random_crops(buffers[0], scenes, zeros, sizes, chances, real)
         places = (chances.below([[FIELD] * 2])[..., None] + np.arange(sizes[0])) % FIELD
         facts = [(*s.ends, s.sigma, s.spread, s.field.values.shape[2]) for s in scenes]
         low, high, sigma, spread, channels = np.array(facts).T

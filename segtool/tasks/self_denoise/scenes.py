@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -11,15 +12,18 @@ import numpy as np
 from segtool.config.tables import Config
 from segtool.images.noise.making import clipped_gaussian
 from segtool.images.noise.measuring import Noise
-from segtool.images.picture import as_tensor, as_values, resized
+from segtool.images.picture import JPEG_BLOCK, as_tensor, as_values, resized
 from segtool.images.values.tensors import adapted
-from segtool.tasks.parts import Model
+from segtool.tasks.parts import Model, Teachers
+from segtool.tasks.self_denoise.fitting import Denoise, values_of
+from segtool.tasks.self_denoise.trust import Trust
 
 FIELD, _SCENES = 96, 100
 # Independent noise averages away sooner. Each stage shrinks less, until between 1 and the last.
-FIRST_SHRINK, _RELAXING, _LAST_SHRINK = {True: 2.5, False: 4.0}, 0.65, 1.5
+FIRST_SHRINK, _RELAXING, _LAST_SHRINK = {True: 2.5, False: 4.0}, 0.75, 1.5
+_PIXELS_PER_MEASURED, _FEWEST_MEASURED = 20_000, 24
 _JITTER = 0.15  # Of the noise's strength, which is not measured exactly.
-_MARGIN = 0.1  # On correlated noise, so that the real kind lies well within what was learnt.
+_MARGIN = 0.2  # On correlated noise, so that the real kind lies well within what was learnt.
 
 
 @dataclass(eq=False)
@@ -41,6 +45,8 @@ class Scene:
     sigma: float
     spread: float
     """Its mean."""
+    is_real: bool = False
+    """Its centre is the picture itself, to which nothing is added."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -49,28 +55,52 @@ class Scene:
 
 def make_scenes(
     config: Config,
-    examples: list[Any],
-    teacher: Model,
+    planes: list[list[Any]],
+    trust: Trust,
+    teachers: Teachers,
     stage: int,
     pixels: int,
     rng: np.random.Generator,
 ) -> Iterator[Scene]:
+    """Each of the `planes` is the pieces that the cache holds of one."""
     side = max(2 * config.train.crop, math.isqrt(pixels // _SCENES))
-    for chosen in cycle(rng.permutation(len(examples))):
-        piece = examples[chosen].random_crop(side, rng)
-        number = int(rng.integers(len(piece.noises)))
-        (x, shown), noise = piece.values(number), piece.noises[number]
-        shrink = FIRST_SHRINK[noise.independent]
-        if stage:
-            least = max(1, shrink * _RELAXING**stage)
+    ready_made = trust.ready_made
+    own = partial(denoised, teachers.own, config.model.channels) if stage else ready_made
+    # Measuring a picture takes as long as several steps, so a short run makes do with a sample.
+    count = min(len(planes), max(pixels // _PIXELS_PER_MEASURED, _FEWEST_MEASURED))
+    for chosen in cycle(rng.permutation(count)):
+        pieces = planes[chosen]
+        piece = pieces[rng.integers(len(pieces))].random_crop(side, rng)
+        number = int(rng.integers(len(piece.conversion.passes)))
+        (x, shown), noise = values_of(piece, number), piece.measured.noise(number)
+        if trust.simulates(piece.measured, number):
+            least = max(1, FIRST_SHRINK[noise.independent] * _RELAXING ** (stage + 1))
             shrink = least * max(_LAST_SHRINK / least, 1) ** rng.random()
             # Correlated noise that stays in a stand-in passes for detail, and is then spared.
-            for _ in range(1 if noise.independent else 2):
-                y = teacher(adapted(as_tensor(x), config.model.channels))
-                x = as_values(adapted(y, x.shape[2]))
-        yield scene_of(config, x, shown, noise, shrink, rng)
+            clean = own(x) if noise.independent else own(own(x))
+            yield scene_of(config, clean, shown, noise, shrink, rng)
+        else:
+            yield _real_scene(x, shown, ready_made)
         if (pixels := pixels - max(x.shape[0] * x.shape[1], FIELD**2)) <= 0:
             return
+
+
+def denoised(model: Model, channels: int, x: np.ndarray) -> np.ndarray:
+    """Of (H, W, any channels), by a model that takes that many."""
+    if x.shape[2] not in (1, channels):
+        return np.dstack([denoised(model, channels, one) for one in np.dsplit(x, x.shape[2])])
+    return as_values(adapted(model(adapted(as_tensor(x), channels)), x.shape[2]))
+
+
+def _real_scene(x: np.ndarray, shown: np.ndarray | None, denoise: Denoise) -> Scene:
+    """Its target is the mean of the results for four turns, whose errors differ."""
+    area = tuple(slice(length - length % JPEG_BLOCK or length) for length in x.shape[:2])
+    x, turns = x[area], range(4)
+    clean = np.mean([np.rot90(denoise(np.rot90(x, turn).copy()), -turn) for turn in turns], 0)
+    layers = {"clean": clean, "centre": x, "spread": np.zeros_like(x)}
+    layers |= {} if shown is None else {"weight": shown[area]}
+    field, sigma = Field(np.zeros((FIELD, FIELD, x.shape[2]), np.float32)), float((x - clean).std())
+    return Scene(layers, field, (-np.inf, np.inf), sigma, sigma, is_real=True)
 
 
 def scene_of(
