@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from segtool.images.picture import scattered
+from segtool.images.picture import scattered, stored_as
 from segtool.images.values.tensors import sent
 from segtool.tasks.head import Plane
 
@@ -18,7 +18,9 @@ _SUMMED_AT_ONCE = 1 << 18, 1 << 24  # On a CPU, and on a GPU.
 class Drift:
     def __init__(self, plane: Plane, result: np.ndarray, device: torch.device) -> None:
         self._hidden, self._device = plane.picture.hidden, device
-        given = plane.pixels if plane.noise is None else plane.pixels + plane.noise
+        given = plane.pixels
+        if plane.noise is not None:  # As a file would hold them.
+            given = stored_as(given + plane.noise, given.dtype)
         self._before = self._means(given)
         sources = [source for source, _ in plane.conversion.passes]
         black, white = np.repeat(
