@@ -146,6 +146,8 @@ class Objective(ABC):
     tally_size = 0
     steady_from = math.inf
     """The share of the run after which BatchNorm keeps to the statistics of its later use."""
+    longest_stride = math.inf
+    """Fine-tuning for more steps than this takes smaller ones, and so ends no further away."""
 
     def __init__(self, config: Config) -> None:
         self.config = config

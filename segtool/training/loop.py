@@ -123,8 +123,9 @@ class Trainer:
         while run.progress < 1 and not stop:
             before = run.progress
             self._fit_threads()
+            rate = schedule.learning_rate(run, self.objective.longest_stride)
             with timer.layers():
-                self._steps.take(run.step + 1, schedule.learning_rate(run), timer)
+                self._steps.take(run.step + 1, rate, timer)
             run.step, run.cache = run.step + 1, self.sampler.cache.state
 
             now = working_seconds() - origin if group.leads else 0

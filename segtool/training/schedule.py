@@ -15,11 +15,16 @@ _GUESSED_STEPS = 1500  # Of a run that has only begun.
 _SETTLED_STEPS, _SETTLED_SHARE = 100, 0.5
 
 
-def learning_rate(run: Run) -> float:
-    """A short warm-up, then a straight line to zero at the end of the budget."""
+def learning_rate(run: Run, longest_stride: float = math.inf) -> float:
+    """A short warm-up, then a straight line to zero at the end of the budget.
+
+    Fine-tuning goes no further than `longest_stride` steps would at the full rate.
+    """
     warm = min(run.progress / _WARM_UP + 0.01, (run.step + 1) / 10)
     share = min(warm, (1 - run.progress) / (1 - _WARM_UP))
-    return run.config.train.learning_rate * share * (_FINE_TUNING if run.fine_tuning else 1)
+    if run.fine_tuning:
+        share *= _FINE_TUNING * min(longest_stride / _expected_steps(run), 1)
+    return run.config.train.learning_rate * share
 
 
 def is_validation_due(run: Run, held_out_pixels: int) -> bool:
@@ -36,8 +41,12 @@ def is_settled(run: Run) -> bool:
 
 def pixels_to_study(run: Run, stages: int) -> int:
     """For the stage that the run is in."""
-    steps = run.steps or (run.step / run.progress if run.step else _GUESSED_STEPS)
+    steps = _expected_steps(run)
     return math.ceil(min(_STUDIED_SHARE / stages * _pixels(run, 1) * steps, _MOST_STUDIED))
+
+
+def _expected_steps(run: Run) -> float:
+    return run.steps or (run.step / run.progress if run.step else _GUESSED_STEPS)
 
 
 def _pixels(run: Run, steps: int) -> int:

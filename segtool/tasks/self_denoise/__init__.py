@@ -19,6 +19,7 @@ from segtool.tasks.self_denoise.sampler import SceneSampler
 class _Objective(DenoiserObjective):
     metric = Metric("psnr", "simulated PSNR", "dB", ranks=False)
     shift = 60.0  # Its stand-ins are few, and their brightness is not to be learnt.
+    longest_stride = 700  # Further on, it learns to tell the simulated noise from the real.
 
     def validate(self, model: Model, held_out: list[Any]) -> float:
         return super().validate(model, [simulated for _, simulated in held_out])
