@@ -84,7 +84,8 @@ def test_a_file_with_arguments_several_inputs_and_a_cost_that_is_unknown(segtool
     assert result["layers"][0]["output_shape"] == [2, 3, 8]
     shown = segtool(*command, *inputs, "--detail", "--plot", "a.png", "--csv", "a.csv").out
     assert "? is unknown, as there is no formula for aten::_fft" in shown
-    assert ["total", "?"] in [line.split()[:2] for line in shown.splitlines()]
+    table = shown.partition("\n\n- ")[0]  # Any findings come after it.
+    assert table.splitlines()[-3].split()[:2] == ["total", "?"]
     assert segtool(*command, "--input", "2x3:word").fails_with("--input takes", 2)
     assert segtool(*command, "--input", "99999x99999x99999").fails_with("needs about")
     assert segtool(*command[:-1], "gone.py:Net").fails_with("No such file")
@@ -165,12 +166,19 @@ def test_model_beside_its_stock_models(segtool):
     )
     result = segtool("bench", "model", *options, "--json").json
     ours, *stock = result["training"]["contenders"]
-    assert [c["name"] for c in stock[:2]] == ["torch NCHW", "torch channels_last"]
+    eager = ["torch NCHW", "torch channels_last"]
+    assert [c["name"] for c in stock] in (eager, [*eager, "torch bfloat16"])
+    eager = [c["name"] for c in stock]
     assert result["training"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
     assert ours["peak_bytes"] > ours["kept_bytes"] > 0
     assert list(result["training"]["shares"]) == ["data", "forward", "backward", "optimiser"]
     ours, *stock, _ = result["inference"]["contenders"]
-    assert [c["name"] for c in stock[-3:]] == ["ONNX Runtime", "OpenVINO", "OpenVINO, its defaults"]
+    assert [c["name"] for c in stock] == [
+        *eager,
+        "ONNX Runtime",
+        "OpenVINO",
+        "OpenVINO, its defaults",
+    ]
     exact = min(c["ms"] for c in stock if c["name"] not in ("torch bfloat16", stock[-1]["name"]))
     assert result["inference"]["speedup_float32"] == exact / ours["ms"]
     assert result["inference"]["speedup"] == min(c["ms"] for c in stock) / ours["ms"]
