@@ -122,6 +122,8 @@ def predict(
     axes: str | None = None,
     tile: int | None = None,
     strength: float = 1.0,
+    psnr: float | None = None,
+    max_error: float | None = None,
     precision: Precision = "auto",
 ) -> np.ndarray:
     """What `segtool reconstruct` or `segment` would write for a file that held `image`.
@@ -132,15 +134,19 @@ def predict(
         axes: A letter for each axis: Y, X, C for channels, and any other for planes.
         tile: A tile's side in pixels. Smaller saves memory.
         strength: 0 gives the input, and 1 the model's result.
+        psnr: The quality, in dB, at which a codec stores it.
+        max_error: Or the most that a codec may change a value by.
         precision: On a GPU, "auto" works in 16-bit floats between the layers.
 
     Returns:
         A picture with the same axes or, from a segmenter, a mask.
     """
     network = model if isinstance(model, Network) else load(model)
-    reader = ArrayReader(np.asarray(image), axes, network.config.model.channels)
+    reader = ArrayReader(np.asarray(image), axes, network.architecture.picture_channels)
     with evaluating(network):
-        predictor = Predictor(network, Options(strength), tile, precision)
+        predictor = Predictor(
+            network, Options(strength, psnr=psnr, max_error=max_error), tile, precision
+        )
         with predictor.predicted(ImageFile(Path("the array"), reader)) as predicted:
             return predictor.head.array(predicted, reader)
 

@@ -34,7 +34,8 @@ def describe_model(model: Network) -> dict[str, Any]:
     return {
         "fingerprint": fingerprint(model),
         "config": model.config.model_dump(exclude_none=True),
-        "parameters": arch.parameters,
+        "parameters": arch.parameters + sum(w.numel() for w in model.odds.parameters()),
+        "is_codec": bool(arch.odds),
         "has_code": arch.has_code,
         "input_channels": arch.channels,
         "output_channels": arch.output_channels,

@@ -20,6 +20,14 @@ PLAIN = "model.linear=0", "model.rounds=1", "model.bias=true", "train.synthetic=
 WIDE = *PLAIN, "model.encoder=[[64], [64], [128]]", "model.decoder=[[64], [64], []]"
 SHALLOW = "model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4"
 TINY = *PLAIN, *SHALLOW
+ROUNDED = str(ROOT / "tests" / "rounded.toml")
+SMALL_CODEC = (
+    "model.odds=[16, 16]",
+    "model.encoder=[[16, 16]]",
+    "model.decoder=[[16]]",
+    "train.crop=32",
+    "train.batch=2",
+)
 TINY_OPTIONS = [word for setting in TINY for word in ("--set", setting)]
 
 

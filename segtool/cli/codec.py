@@ -1,21 +1,25 @@
 """segtool encode, decode and export"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from segtool.cli import early, options
 from segtool.errors import UsageError
+from segtool.images.formats.suffixes import chosen_suffix
 
 
 def encode(
-    path: Annotated[Path, Argument(help="A picture, or a folder of them.")],
-    model: options.Model,
+    paths: options.Paths,
     out: options.Out,
+    model: options.Model = Path("builtin:compact"),
+    psnr: options.Psnr = None,
+    max_error: options.MaxError = None,
     latent_only: Annotated[
-        bool, Option("--latent-only", help="Write only the latent, as features for other tools.")
+        bool, Option("--latent-only", help="Write only an autoencoder's latent, for other tools.")
     ] = False,
+    timings: options.Timings = False,
     strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
@@ -23,26 +27,42 @@ def encode(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Store a picture's code: its latent and its switches."""
-    early.check_job(model, [path], out, force, ".safetensors")
+    """Compress pictures: exactly, unless you give --psnr or --max-error."""
+    early.check_aim(psnr, max_error)
+    early.check_job(model, paths, out, force, ".safetensors")
 
-    from segtool.cli.processing import Processing, loaded
+    from segtool.cli.processing import COMPARED, Processing, loaded
     from segtool.storage.model_file import identify
 
-    predictor = loaded("encode", model, (device, threads, precision), strip=strip)
-    codec, settings = (
-        predictor.codec,
-        (identify(predictor.network), latent_only, *["strip"] * strip),
-    )
-    files = Processing(codec, [path], out, force, settings)
+    asked: Any = {"strip": strip, "psnr": psnr, "max_error": max_error}
+    asked["comparisons"] = COMPARED * (not timings)
+    predictor = loaded("encode", model, (device, threads, precision), **asked)
+    settings: Any = identify(predictor.network), latent_only, *["strip"] * strip
+    if compressor := predictor.compressor:
+        if latent_only:
+            raise UsageError(
+                "--latent-only needs --model with an autoencoder: a codec has no latent"
+            )
+        files = Processing(compressor, paths, out, force, (settings, psnr, max_error))
+        return files.run_and_report(compressor.encode, "Encoding", predictor, timings, json)
+    if timings:
+        raise UsageError("--timings is for a codec. `reconstruct` has it for any model")
+    codec = predictor.codec
+    files = Processing(codec, paths, out, force, settings)
     files.run(lambda job: codec.encode(job, latent_only), "Encoding")
-    files.report(json)
+    return files.report(json)
 
 
 def decode(
-    file: Annotated[Path, Argument(help="A code that `encode` wrote.")],
-    model: options.Model,
-    out: Annotated[Path, Option(metavar="IMAGE", help="The picture to write.")],
+    paths: Annotated[list[Path], Argument(help="Codes that `encode` wrote, or folders of them.")],
+    out: options.Out,
+    model: Annotated[
+        Path | None, Option(help="Default: the built-in one, or the copy beside the codes.")
+    ] = None,
+    plane: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only that plane of a stack, from 1.")
+    ] = None,
+    format: options.Format = None,
     quality: options.Quality = None,
     strip: options.Strip = False,
     force: options.Force = False,
@@ -51,25 +71,22 @@ def decode(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Turn a code into the picture that `reconstruct` gives."""
-    from segtool.storage.outputs import guard
+    """Turn codes back into pictures."""
+    from segtool.storage.kinds import find_codes
 
-    if file.is_dir():
-        raise UsageError(f"{file} is a folder, and decode takes one code file")
-    early.check_model(model)
-    guard([out], [file], force)
+    # Each code says what its picture's extension is, so only a named file can be checked now.
+    known = bool(out.suffix) and not out.is_dir()
+    early.check_job(model, paths, out, force or not known, chosen_suffix(format), find_codes)
 
-    from segtool.cli import output
-    from segtool.cli.processing import loaded
-    from segtool.inference.jobs import Job
+    from segtool.cli.processing import Processing, options_of
+    from segtool.devices import choose_device
+    from segtool.inference.decoding import Decoder
 
-    predictor = loaded("decode", model, (device, threads, precision), quality=quality, strip=strip)
-    predictor.head.check(out)
-    height, width = predictor.codec.decode(Job(file, out)).size
-    if json:
-        output.print_json({"output": out, "width": width, "height": height})
-    else:
-        output.line(f"Wrote {out} ({width}x{height})")
+    asked = options_of(format=format, quality=quality, strip=strip)
+    decoder = Decoder(model, asked, plane, (choose_device(device, threads), precision))
+    files = Processing(decoder, paths, out, force, ("decode", plane, quality, strip), find_codes)
+    made = files.run(decoder.decode, "Decoding")
+    files.report(json, **({} if files.plan.journal else vars(made[0])))
 
 
 def export(
@@ -91,7 +108,8 @@ def export(
     from segtool.model.onnx_steps import OPSET
     from segtool.storage.model_file import load
 
-    network = load(model)
+    if (network := load(model)).architecture.odds:
+        raise UsageError("a codec cannot be exported: only segtool reads and writes its files")
     write_file(out, to_onnx(network))
     config = network.config
     channels, outputs = config.model.channels, config.model.output_channels

@@ -11,6 +11,7 @@ from segtool.errors import UsageError
 from segtool.images.formats.suffixes import lossless_suffix
 
 if TYPE_CHECKING:
+    from segtool.data.find import Find
     from segtool.training.asked import Asked
 
 
@@ -40,8 +41,19 @@ def check_network(config: str | None, model: Path | None) -> None:
     load_config(config or "default")
 
 
+def check_aim(psnr: float | None, max_error: float | None) -> None:
+    from segtool.config.aim import Aim
+
+    Aim(psnr, max_error).check()
+
+
 def check_job(
-    model: Path | None, paths: list[Path], out: Path, force: bool, suffix: str | None = None
+    model: Path | None,
+    paths: list[Path],
+    out: Path,
+    force: bool,
+    suffix: str | None = None,
+    find: "Find | None" = None,
 ) -> None:
     """`suffix` is every result's, if they have the same. What an unfinished job may replace depends
     on its model, and so is left for later."""
@@ -58,4 +70,5 @@ def check_job(
         force,
         (),
         lambda _: None,
+        find,
     )

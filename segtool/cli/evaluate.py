@@ -1,5 +1,6 @@
 """segtool evaluate"""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,6 +26,12 @@ def evaluate(
         ),
     ] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="Of the noise.")] = 0,
+    psnr: options.Psnr = None,
+    max_error: options.MaxError = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw a codec's bits against PSNR, with other formats'."),
+    ] = None,
     csv: options.Csv = None,
     force: options.Force = False,
     device: options.Device = None,
@@ -38,20 +45,25 @@ def evaluate(
     if ignore is not None and not masks:
         raise UsageError("--ignore needs --masks")
 
-    from segtool.files import require_suffix
+    from segtool.files import require_suffix, write_file
     from segtool.storage.outputs import guard
 
+    early.check_aim(psnr, max_error)
     early.check_model(model)
     if csv:
         require_suffix(csv, ".csv")
-        guard([csv], [path, targets, masks], force)
+    if plot:
+        require_suffix(plot, ".png", ".svg", ".pdf")
+    guard([csv, plot], [path, targets, masks], force)
 
     from segtool.cli import output
     from segtool.config.file import with_ignored
     from segtool.devices import choose_device
+    from segtool.inference.curves import measure_curves, plot_curves
     from segtool.inference.evaluate import evaluate
     from segtool.inference.predictor import Predictor
     from segtool.storage.model_file import load
+    from segtool.tasks.head import Options
 
     network, problems = load(model).to(choose_device(device, threads)), output.Problems()
 
@@ -60,11 +72,29 @@ def evaluate(
 
     network.config = with_ignored(network.config, ignore)
     given: Any = {"targets": targets, "masks": masks, "noise": noise, "seed": seed, "track": track}
-    result = evaluate(Predictor(network, precision=precision), path, warn=problems, **given)
+    asked = Options(psnr=psnr, max_error=max_error, comparisons=math.inf)
+    predictor = Predictor(network, asked, precision=precision)
+    if plot and not predictor.compressor:
+        raise UsageError("--plot needs a codec, such as --model builtin:compact")
+    result = evaluate(predictor, path, warn=problems, **given)
     if csv:
-        output.write_csv(csv, [vars(score) for score in result.images])
+        output.write_csv(csv, [*map(_row, result.images)])
+    if plot:
+        write_file(
+            plot,
+            plot_curves(measure_curves(network, path, precision, track), plot.suffix[1:].lower()),
+        )
     if json:
         output.print_json(vars(result) | {"failed": problems.messages})
     else:
         output.show_all(result.show())
     problems.exit_if_any()
+
+
+def _row(score: Any) -> dict[str, Any]:
+    """A codec's has a column for each other format, whether it was tried or not."""
+    from segtool.images.other_formats import NAMES
+
+    row = dict(vars(score))
+    others = row.pop("other_formats", {})
+    return row | {f"{name} bits_per_pixel": others.get(name) for name in NAMES if others}

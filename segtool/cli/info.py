@@ -45,13 +45,16 @@ def _model_lines(model: dict[str, Any]) -> dict[str, object]:
     otherwise = (
         "compressed: its size depends on the picture" if model["has_code"] else "none: it has skips"
     )
-    return {
-        "fingerprint": model["fingerprint"][:12],
-        "parameters": f"{model['parameters']:,}",
+    code = {
         "latent": f"{model['latent_channels']} channels at 1/{model['latent_stride']} size, "
         f"{model['latent_values_per_pixel']:g} values per pixel",
         "switches": f"{model['switch_bits_per_pixel']:g} bits per pixel",
         "code": f"{bits:g} bits per pixel, switches included" if bits else otherwise,
+    }
+    return {
+        "fingerprint": model["fingerprint"][:12],
+        "parameters": f"{model['parameters']:,}",
+        **({"code": "a codec's: exact, or at any quality"} if model["is_codec"] else code),
         **{
             f"{section}.{key}": str(value).lower().replace("'", "")
             for section, values in model["config"].items()

@@ -66,6 +66,14 @@ Compare = Annotated[
 Strength = Annotated[
     float, Option(min=0, max=1, metavar="S", help="0 gives the input, and 1 the model's result.")
 ]
+Psnr = Annotated[
+    float | None, Option(metavar="DB", help="A codec's quality: 32 is fair, and 42 very good.")
+]
+MaxError = Annotated[
+    float | None,
+    Option(metavar="E", help="The most that a codec may change a value, in the file's units."),
+]
+Timings = Annotated[bool, Option("--timings", help="Show each layer's time.")]
 Format = Annotated[
     str | None,
     Option(

@@ -2,17 +2,37 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from segtool.cli import output
+from segtool.data.find import Find
 from segtool.devices import choose_device
 from segtool.files import require_suffix
-from segtool.inference.codes import Codec
 from segtool.inference.jobs import Job, plan_jobs
 from segtool.inference.predictor import Predictor
+from segtool.stopwatch import Clock, Recorder
 from segtool.storage.model_file import identify, load
 from segtool.storage.outputs import guard
-from segtool.tasks.head import Head, Options
+from segtool.tasks.head import Options, Shown
+
+COMPARED = 5
+"""Of a job's files. Other formats take several times as long as the codec itself."""
+
+
+class Writer(Protocol):
+    """As a `Head` is."""
+
+    @property
+    def report(self) -> type: ...
+
+    @property
+    def endings(self) -> tuple[str, ...]: ...
+
+    def suffix(self, source: Path) -> str: ...
+
+    def check(self, output: Path) -> None: ...
+
+    def show(self, reports: list[Any], out: Path) -> Shown: ...
 
 
 def loaded(
@@ -35,18 +55,25 @@ def options_of(**asked: Any) -> Options:
 
 def settings_of(model: object, options: Options) -> object:
     """What a job's results depend on."""
-    return (model, options.strength), options.quality, *["strip"] * options.strip
+    aim = [options.aim] if any(options.aim) else []
+    return (model, options.strength), options.quality, *["strip"] * options.strip, *aim
 
 
 class Processing:
     def __init__(
-        self, writer: Head | Codec, paths: list[Path], out: Path, force: bool, settings: object
+        self,
+        writer: Writer,
+        paths: list[Path],
+        out: Path,
+        force: bool,
+        settings: object,
+        find: Find | None = None,
     ) -> None:
         """Plans the outputs, and refuses any that cannot be written. A job with the same `settings`
         as an unfinished one carries it on."""
         self._writer, self._out, self.problems = writer, out, output.Problems()
         self.plan = plan_jobs(
-            paths, out, writer.suffix, settings, force, writer.endings, self.problems
+            paths, out, writer.suffix, settings, force, writer.endings, self.problems, find
         )
         writer.check(self.plan.jobs[0].output)
 
@@ -61,6 +88,33 @@ class Processing:
         reports = self.plan.run(work, self._writer.report, self.problems, workers, maker)
         self._reports = list(output.progress(reports, len(self.plan.jobs), label))
         return self._reports
+
+    def run_and_report(
+        self,
+        work: Callable[[Job, Recorder | None], Any],
+        label: str,
+        predictor: Predictor,
+        timings: bool,
+        json: bool,
+    ) -> None:
+        """With `timings`, the time of each of the predictor's layers follows."""
+        device = predictor.network.device
+        recorder = Recorder(predictor.layers, Clock(device, delays=False)) if timings else None
+        made = self.run(lambda job: work(job, recorder), label, 1 if timings else predictor.workers)
+        if not (recorder and recorder.calls and made):
+            return self.report(json, timings=None)
+        from segtool.bench.grouping import grouped
+        from segtool.bench.layer_table import show_layers
+        from segtool.bench.layers import recorded_profile
+
+        shape = 1, predictor.network.architecture.picture_channels, made[-1].height, made[-1].width
+        profile = recorded_profile(recorder, sum(r.model_ms for r in made), shape, device)
+
+        def show_timings() -> None:
+            output.line()
+            show_layers(grouped(profile))
+
+        return self.report(json, show_timings, timings=profile)
 
     def guard_table(self, path: Path, force: bool) -> None:
         """A table from an unfinished run of this job is its own, and is written again."""

@@ -44,6 +44,8 @@ class Architecture(Section):
     means: list[float] = []
     spreads: list[Annotated[float, Field(gt=0)]] = []
     """If given, each input channel is standardised by these."""
+    odds: list[Annotated[int, Field(ge=16, le=128, multiple_of=16)]] = []
+    """A codec has the widths of the two hidden layers that give each value's odds."""
 
     @field_validator("kernel", "output_kernel")
     @classmethod
@@ -70,6 +72,8 @@ class Architecture(Section):
             raise ValueError(
                 "a residual network has its whole input, and no use for a linear branch"
             )
+        if len(self.odds) not in (0, 2):
+            raise ValueError("odds needs the widths of two layers")
         if self.linear_overlap > self.grid:
             raise ValueError(f"linear_overlap may be at most the grid, {self.grid}")
         return self
@@ -77,6 +81,11 @@ class Architecture(Section):
     @property
     def output_channels(self) -> int:
         return self.outputs or self.channels
+
+    @property
+    def picture_channels(self) -> int:
+        """A codec's `channels` are the bands of a colour picture."""
+        return 3 if self.odds else self.channels
 
     @property
     def blocks(self) -> list[Block]:
@@ -124,7 +133,7 @@ class Architecture(Section):
     @property
     def has_code(self) -> bool:
         """Whether the decoder gets nothing but the latent and the switches."""
-        return not (self.skips or self.residual or self.shrink > 1)
+        return not (self.skips or self.residual or self.shrink > 1 or self.odds)
 
     @property
     def latent_per_pixel(self) -> float:

@@ -18,6 +18,8 @@ class TrainOptions(Section):
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.003
     weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
     synthetic: Annotated[float, Field(ge=0, le=1)] = 0.0
+    from_scratch: bool = False
+    """Even where the task has a built-in model to start from."""
 
 
 class DataOptions(Section):

@@ -54,6 +54,8 @@ class Cache:
         """Unless it must be `repeatable`, the cache never waits for a decoder."""
         self._dataset, self._seed = dataset, seed
         self._prepare, self._repeatable, self.state = prepare, repeatable, state
+        self.channels = max(kind.channels for kind in dataset.inputs)
+        """The most that a picture has."""
         self._reduction = config.model.cached_shrink**2
         # A zoomed crop of a shrinking model spans nearly three times its own side.
         self._side = max(_PIECE_SIDE, (2 + (config.model.shrink > 1)) * config.train.crop)

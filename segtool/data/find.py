@@ -70,16 +70,18 @@ Guide = Literal["targets", "masks"] | None
 Found = dict[Path, tuple[Path, Path | None]]
 """Each picture and its guide, by name."""
 Warn = Callable[[str], None]
+Find = Callable[[Path, Warn], list[Path]]
+"""A search of a folder for other files than pictures."""
 
 
-def find_named(paths: Sequence[Path], warn: Warn) -> dict[Path, Path]:
+def find_named(paths: Sequence[Path], warn: Warn, find: Find | None = None) -> dict[Path, Path]:
     """The files among `paths` and the pictures in its folders, by their names below one root."""
     if not any(path.exists() for path in paths):
         raise SegtoolError(f"{paths[0]}: no such file or folder")
     root = os.path.commonpath([_absolute(p if p.is_dir() else p.parent) for p in paths])
     named: dict[Path, Path] = {}
     for path in paths:
-        for found in find_images(path, warn) if path.is_dir() else [path]:
+        for found in (find or find_images)(path, warn) if path.is_dir() else [path]:
             named.setdefault(_absolute(found).relative_to(root), found)
     return named
 
@@ -98,9 +100,22 @@ def find_sources(
 
 
 def find_images(folder: Path, warn: Warn) -> list[Path]:
-    """Every picture below `folder`, in order, less hidden files, clutter and segtool's outputs."""
+    files = find_files(folder, warn)
+    found = [path for path in files if path.suffix.lower() in SUFFIXES]
+    others = Counter(suffix for path in files if (suffix := path.suffix.lower()) in _UNREADABLE)
+    listed = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common())
+    unread = f"segtool cannot read its {listed} files: export them as TIFF"
+    if not found:
+        usual = "no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
+        raise SegtoolError(f"{folder}: {unread if others else usual}")
+    if others:
+        remark(f"{folder}: {unread}")
+    return found
+
+
+def find_files(folder: Path, warn: Warn) -> list[Path]:
+    """All below `folder`, in order, less hidden files, clutter and segtool's outputs."""
     found: list[Path] = []
-    others = Counter[str]()
     seen: set[tuple[int, int]] = set()
     roots = [folder]  # Linked folders wait their turn, so that a folder goes by its real name.
     for root in roots:
@@ -115,16 +130,7 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
             folders[:] = sorted(filter(_is_wanted, folders))
             roots += [here / child for child in folders if (here / child).is_symlink()]
             ours = RUN_PICTURES if RUN_MARK in files else ()
-            paths = [here / file for file in files if _is_wanted(file) and file not in ours]
-            others.update(s for path in paths if (s := path.suffix.lower()) in _UNREADABLE)
-            found += [path for path in paths if path.suffix.lower() in SUFFIXES]
-    listed = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common())
-    unread = f"segtool cannot read its {listed} files: export them as TIFF"
-    if not found:
-        usual = "no images here (PNG, JPEG, TIFF, WebP, AVIF, BMP, GIF, HEIC)"
-        raise SegtoolError(f"{folder}: {unread if others else usual}")
-    if others:
-        remark(f"{folder}: {unread}")
+            found += [here / file for file in files if _is_wanted(file) and file not in ours]
     return sorted(found)
 
 

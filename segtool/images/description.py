@@ -81,6 +81,22 @@ def stripped(series: Series) -> Series:
     )
 
 
+def one_plane(series: Series, first: Series) -> Series:
+    """One of its planes as a file of its own. `first` is the file's, which describes them all."""
+    old = series.tiff
+    kept = [pair for pair in zip(old.axes, old.shape, strict=True) if pair[0] == "C"]
+    changes: dict[str, Any] = {"axes": "C" * len(kept), "shape": tuple(n for _, n in kept)}
+    changes |= {"page_tags": (), "tags": tuple(tag for tag in old.tags if tag[0] not in _IMAGEJ)}
+    if old.dialect == "imagej" and old.description:
+        counts = dict.fromkeys([b"images", b"channels"], old.channel_pages)
+        changes["description"] = imagej_text(
+            old.description, lambda key: key not in IMAGEJ_COUNTS, counts
+        )
+    elif old.dialect != "ome" or series is not first:
+        changes |= {"description": None, "dialect": "shaped" if kept else "plain"}
+    return series.model_copy(update={"planes": 1, "tiff": old.model_copy(update=changes)})
+
+
 def imagej_text(text: bytes, keeps: Callable[[bytes], bool], counts: dict[bytes, int]) -> bytes:
     """An ImageJ description with the keys that it `keeps`, and those counts."""
     lines = [line for line in text.splitlines() if keeps(line.partition(b"=")[0])]

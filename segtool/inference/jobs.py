@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
-from segtool.data.find import SUFFIXES, Warn, comparable, find_named
+from segtool.data.find import SUFFIXES, Find, Warn, comparable, find_named
 from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.storage.journal import Journal, state_of
@@ -127,10 +127,11 @@ def plan_jobs(
     force: bool,
     extras: tuple[str, ...],
     warn: Warn,
+    find: Find | None = None,
 ) -> Jobs:
     """`suffix` gives a source's output extension, for when `out` is a folder. A job with the same
     `settings` as an unfinished one carries it on."""
-    sources, place = find_named(paths, warn), destination(out)
+    sources, place = find_named(paths, warn, find), destination(out)
     if len(paths) == 1 and not paths[0].is_dir() and out.suffix and not place.is_dir():
         jobs, folder, journal = [Job(paths[0], out, extras)], out.parent, None
     elif place.is_file() or (out.suffix.lower() in SUFFIXES and not place.is_dir()):

@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
+from segtool.config.aim import Aim
 from segtool.cores import on_free_cores
 from segtool.errors import UsageError
 from segtool.images.formats.read import ImageFile
 from segtool.images.values.conversion import Conversion
 from segtool.inference.codes import Codec
+from segtool.inference.compression import Compressor, FileCoding
 from segtool.inference.jobs import Job
 from segtool.inference.pipeline import Turns, ahead, overlaps, read_planes, workers_for
 from segtool.inference.tiles import TiledRunner
 from segtool.model.network import Network
 from segtool.tasks import task_of
 from segtool.tasks.head import Options, Output, Outputs, Plane, Predicted
+from segtool.tasks.rates import Rates
 
 Noise = Callable[[tuple[int, ...]], np.ndarray]
 """Makes what is added to a plane of that shape."""
@@ -39,7 +43,17 @@ class Predictor:
             raise UsageError(task.head.refusals[command])
         self.head, self._fitting = task.head(network.config, options), task.fitting(network.config)
         self._tiled, self._turns = TiledRunner(network, tile, precision), Turns(network.device)
-        self.workers = workers_for(network.device)
+        self.workers, self.compressor = workers_for(network.device), None
+        options.aim.check()
+        if network.architecture.odds:
+            self.workers, self.compressor = 1, Compressor(network, options, precision)
+        elif options.aim != Aim():
+            raise UsageError("--psnr and --max-error need a codec, such as --model builtin:compact")
+
+    @property
+    def layers(self) -> nn.Module:
+        """What to time."""
+        return self.compressor.coder if self.compressor else self.network
 
     @property
     def codec(self) -> Codec:
@@ -58,6 +72,9 @@ class Predictor:
     ) -> Iterator[Predicted]:
         """If it is `rated`, it has the size of the code behind its results, where there is one."""
         conversions = self.head.conversions(file, self.conversions(file), output)
+        if self.compressor:
+            yield self._round_trip(FileCoding(self.compressor, file), file, conversions)
+            return
         coded = self.network.architecture.has_code
 
         def watched(outputs: Outputs) -> Iterator[Output]:
@@ -77,7 +94,26 @@ class Predictor:
         ):
             is_rated = rated and coded and self.head.faithful
             bits = self.codec.bits_per_pixel(file) if is_rated else None
-            yield Predicted(file, conversions, coming, bits, self.network.device, self._turns.timed)
+            rates = partial(Rates, bits, {})
+            yield Predicted(
+                file, conversions, coming, rates, self.network.device, self._turns.timed
+            )
+
+    def _round_trip(
+        self, coding: FileCoding, file: ImageFile, conversions: list[Conversion]
+    ) -> Predicted:
+        def planes() -> Iterator[tuple[Plane, Any, float]]:
+            each = (
+                pair
+                for pair in zip(file.series, conversions, strict=True)
+                for _ in range(pair[0].planes)
+            )
+            for (picture, coded, milliseconds), pair in zip(coding.planes(), each, strict=True):
+                yield Plane(picture, picture.pixels, *pair), coded.picture, milliseconds
+
+        return Predicted(
+            file, conversions, planes(), coding.rates, self.network.device, self._turns.timed
+        )
 
     def write(self, job: Job, watching: AbstractContextManager[Any] | None = None) -> Any:
         """Gives the head's report. The model's passes over the file happen inside `watching`."""

@@ -13,6 +13,7 @@ from segtool.config.file import load_config
 from segtool.config.tables import Config
 from segtool.model.fused import FusedBlock
 from segtool.model.linear import Analysis, Synthesis
+from segtool.model.odds import Odds
 from segtool.model.segnet import Decoder, Encoder
 from segtool.model.stock import Bridge, StockBlock, cropped, enlarged
 from segtool.ops.chain import conv_chain
@@ -39,6 +40,8 @@ class Network(nn.Module):
     The output is the sum of the linear branch's, if there is one, and of each round of the pooled
     branch, which is given what the sum so far lacks.
 
+    In a codec, it mends a decoded picture, and `odds` predicts the values that are stored.
+
     It reads only `config.model`. The rest is there to be saved with the weights.
     """
 
@@ -60,6 +63,9 @@ class Network(nn.Module):
             means, spreads = torch.tensor([arch.means, arch.spreads])[..., None, None]
             self.gains = nn.Buffer(1 / spreads, persistent=False)
             self.offsets = nn.Buffer(-means / spreads, persistent=False)
+        self.odds = nn.ModuleDict(
+            {way: Odds(*arch.odds) for way in ("lossy", "exact") if arch.odds}
+        )
         self._links: list[Any] = []
         self._initialise()
 

@@ -65,3 +65,36 @@ class Rates(NamedTuple):
     covariance: float
     """These three are the share of each average that is kept."""
     epsilon: float
+
+
+class Sites(NamedTuple):
+    """A grid of places in a flat int32 sheet, and where the neighbours of each lie."""
+
+    sheet: Tensor
+    start: int
+    images: int
+    rows: int
+    columns: int
+    image_pitch: int
+    row_pitch: int
+    offsets: Tensor
+    """int32, from a site to each neighbour's value, nearest first."""
+    to_misses: int
+    """From a value to how far it was from its predicted mean."""
+    to_base: int
+    """From a site to the brightness that is expected there."""
+    tops: Tensor
+    """int32: each image's greatest brightness."""
+    floor: int
+    """The least unit that neighbours are measured in."""
+    depth: int
+
+
+class Layers(NamedTuple):
+    """Flat int16 matrices, with a row for each output."""
+
+    first: Tensor
+    second: Tensor
+    last: Tensor
+    width: int
+    second_width: int

@@ -48,14 +48,17 @@ class CodeHeader(Facts):
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
-        every = [part.series for part in self.parts]
-        try:
-            descriptions(every)
-            for series in every:
-                exif.for_writing(series, holds_resolution=False)
-        except Exception as error:  # Parsers meet damaged data with every kind of exception.
-            raise ValueError(f"its metadata cannot be read ({first_line(error)})") from error
+        require_writable_metadata([part.series for part in self.parts])
         return self
+
+
+def require_writable_metadata(every: list[Series]) -> None:
+    try:
+        descriptions(every)
+        for series in every:
+            exif.for_writing(series, holds_resolution=False)
+    except Exception as error:  # Parsers meet damaged data with every kind of exception.
+        raise ValueError(f"its metadata cannot be read ({first_line(error)})") from error
 
 
 def write_code(path: Path, header: CodeHeader, parts: list[Tensors]) -> None:

@@ -53,7 +53,7 @@ def read_container(path: Path, format: Format) -> Stored:
     require_file(path, format.kind)
     try:
         label = label_of(path)
-        _check_format(path, label["kind"], label["format_version"], format)
+        check_format(path, label["kind"], label["format_version"], format)
         tensors = load(path.read_bytes())  # `safe_open` takes only UTF-8 names, and maps the file.
         recorded = label.pop("sha256")
         if recorded != digest(label, tensors):
@@ -87,7 +87,7 @@ def digest(label: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return sha.hexdigest()
 
 
-def _check_format(path: Path, kind: str, version: int, wanted: Format) -> None:
+def check_format(path: Path, kind: str, version: int, wanted: Format) -> None:
     if kind != wanted.kind:
         raise SegtoolError(f"{path} is a {kind} file, not a {wanted.kind} file")
     if version > wanted.version:

@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from segtool.data.find import RUN_MARK, RUN_PICTURES
+from segtool.data.find import RUN_MARK, RUN_PICTURES, Warn, find_files
 from segtool.errors import SegtoolError
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
 RUN_FILES = MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE, *RUN_PICTURES
 BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
+STREAM = "stream"
 DAMAGE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 _LONGEST_HEADER = 100_000_000  # The limit of safetensors itself.
 
@@ -55,4 +57,14 @@ def label_of(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
+    if stream := re.fullmatch(rf"segtool\.{STREAM}\.(\d+)", next(iter(header), "")):
+        return {"kind": STREAM, "format_version": int(stream[1])}
     return dict(json.loads(header["__metadata__"]["segtool"]))
+
+
+def find_codes(folder: Path, warn: Warn) -> list[Path]:
+    """Below it. A file whose kind cannot be told counts, so that its damage is reported."""
+    files = (path for path in find_files(folder, warn) if path.suffix.lower() == ".safetensors")
+    if not (codes := [path for path in files if kind_of(path) in (STREAM, "code", None)]):
+        raise SegtoolError(f"{folder}: no codes here. `segtool encode` makes them")
+    return codes

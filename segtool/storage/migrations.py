@@ -48,6 +48,11 @@ def model_from_3(header: Header, tensors: dict[str, Tensor]) -> Header:
     return header
 
 
+def model_from_4(header: Header, tensors: dict[str, Tensor]) -> Header:
+    """Version 4's config lacks the keys that codecs brought. Their defaults suit it."""
+    return header
+
+
 def checkpoint_from_2(header: Header, tensors: dict[str, Tensor]) -> Header:
     """Version 2 kept the optimiser's means and covariances outside its bases."""
     for number in {name.split(".")[2] for name in tensors if name.startswith("optimizer.basis.")}:

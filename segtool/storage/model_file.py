@@ -9,10 +9,10 @@ from segtool.errors import SegtoolError
 from segtool.files import destination
 from segtool.model.network import Backend, Network
 from segtool.storage.container import Format, digest, read_container, write_container
-from segtool.storage.kinds import BUILTIN, kind_of, model_path
-from segtool.storage.migrations import model_from_1, model_from_2, model_from_3
+from segtool.storage.kinds import BUILTIN, builtin_names, kind_of, model_path
+from segtool.storage.migrations import model_from_1, model_from_2, model_from_3, model_from_4
 
-MODEL = Format("model", (model_from_1, model_from_2, model_from_3))
+MODEL = Format("model", (model_from_1, model_from_2, model_from_3, model_from_4))
 
 
 def save(model: Network, path: str | os.PathLike[str]) -> None:
@@ -22,7 +22,10 @@ def save(model: Network, path: str | os.PathLike[str]) -> None:
     file = model_path(path)
     if destination(file).exists() and kind_of(destination(file)) != MODEL.kind:
         raise SegtoolError(f"{file} exists and is not a model, so it is not replaced")
-    write_container(file, MODEL, {"config": model.config.model_dump()}, model.state_dict())
+    weights = model.state_dict()
+    if model.architecture.odds:  # A copy goes with its codes, and half the bits lose nothing there.
+        weights = {name: t.half() if t.is_floating_point() else t for name, t in weights.items()}
+    write_container(file, MODEL, {"config": model.config.model_dump()}, weights)
 
 
 def load(path: str | os.PathLike[str], backend: Backend = "segtool") -> Network:
@@ -47,3 +50,14 @@ def identify(model: Network) -> str:
 def fingerprint(model: Network) -> str:
     """Names a model by its weights alone, so that it holds when later releases add config keys."""
     return digest({}, model.state_dict())
+
+
+def builtin_with(start: str) -> Network | None:
+    """The built-in model whose fingerprint starts so."""
+    models = map(load, builtin_names())
+    return next((model for model in models if fingerprint(model).startswith(start)), None)
+
+
+def copy_name(start: str) -> str:
+    """Of the copy of a user's codec that lies beside its codes, from its fingerprint's start."""
+    return f"model-{start}.safetensors"

@@ -20,10 +20,17 @@ from segtool.errors import SegtoolError, first_line
 from segtool.files import ASIDE_PATTERN, write_file
 from segtool.storage.container import Format, parse_header, read_container, write_container
 from segtool.storage.kinds import CHECKPOINT_FILE, METRICS_FILE, MODEL_FILE, RUN_FILES, taken_error
-from segtool.storage.migrations import checkpoint_from_1, checkpoint_from_2, checkpoint_from_3
+from segtool.storage.migrations import (
+    checkpoint_from_1,
+    checkpoint_from_2,
+    checkpoint_from_3,
+    model_from_4,
+)
 
 CURVE_FILE, PREVIEW_FILE = RUN_PICTURES
-CHECKPOINT = Format("checkpoint", (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3))
+CHECKPOINT = Format(
+    "checkpoint", (checkpoint_from_1, checkpoint_from_2, checkpoint_from_3, model_from_4)
+)
 METRICS_VERSION = 1
 _MOST_CACHED = 10_000_000
 

@@ -10,6 +10,7 @@ import torch
 from rich.table import Table
 from torch import Tensor
 
+from segtool.config.aim import Aim
 from segtool.config.tables import Config
 from segtool.data.find import Guide
 from segtool.images.formats.array import ArrayReader
@@ -18,6 +19,7 @@ from segtool.images.picture import Picture
 from segtool.images.series import Series
 from segtool.images.values.conversion import Conversion, Pass
 from segtool.tables import Line
+from segtool.tasks.rates import Rates
 
 Shown = Iterator[Table | Line]
 NO_CLASSES = "this model knows no classes: train one with --masks"
@@ -32,6 +34,14 @@ class Options(NamedTuple):
     strip: bool = False
     extras: tuple[str, ...] = ()
     """The options that each add a file, such as "compare"."""
+    psnr: float | None = None
+    max_error: float | None = None
+    comparisons: float = 0
+    """Of how many files a codec also tries other formats."""
+
+    @property
+    def aim(self) -> Aim:
+        return Aim(self.psnr, self.max_error)
 
 
 class Plane(NamedTuple):
@@ -64,7 +74,8 @@ class Predicted(NamedTuple):
     conversions: list[Conversion]
     planes: Iterator[tuple[Plane, Any, float]]
     """Each with the head's result, and the milliseconds that it took."""
-    bits_per_pixel: float | None
+    rates: Callable[[], Rates]
+    """To be asked once the planes are done."""
     device: torch.device
     in_turn: Callable[..., Any]
     """Calls a function, with its arguments, once the device is free."""

@@ -177,7 +177,8 @@ class Task(NamedTuple):
     head: type[Head]
     guide: Guide = None
     ready_made: str | None = None
-    """The built-in model that its sampler consults. A run with that network starts from it."""
+    """The built-in model that a run with that network starts from. A sampler may consult it."""
+    is_codec: bool = False
 
 
 def per_crop(*columns: np.ndarray | float) -> np.ndarray:

@@ -71,7 +71,9 @@ class Trainer:
         self.held_out: list[Any] = tree_map_only(Tensor, lambda x: x.to(device), wholes)
         self._held_out_pixels = sum(math.prod(example.size) for example in held_out)
         self.teacher = copy.deepcopy(model).eval() if self.sampler.stages else None
-        self._ready_made = load(task.ready_made).to(device) if task.ready_made else model
+        self._ready_made = (
+            load(task.ready_made).to(device) if self.teacher and task.ready_made else model
+        )
         dtype = inner_type(device, precision, training=True)
         self.learner = Learner(model, self.objective, group, dtype)
 

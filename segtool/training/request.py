@@ -36,6 +36,8 @@ class Request(Asked):
         """The task's built-in model, unless the network was changed."""
         if self.init is not None or not (name := task_of(draft.config).ready_made):
             return None
+        if draft.config.train.from_scratch:
+            return None
         model = load(name)
         ours, theirs = (config.inherited()["model"] for config in (draft.config, model.config))
         return model if ours | {"channels": 0} == theirs | {"channels": 0} else None
@@ -57,8 +59,12 @@ class Request(Asked):
         for key, value in own["model"].items() if self.start else ():
             if key != "channels" and chosen.get("model", {}).get(key, value) != value:
                 raise UsageError(f"--init keeps its model's network, so model.{key} cannot change")
-        config = parse_config(merged(base, chosen), name)
-        return Draft(suited(config, self._guide), chosen, self.start is not None)
+        config = suited(parse_config(merged(base, chosen), name), self._guide)
+        if task_of(config).is_codec != bool(config.model.odds):
+            raise UsageError(
+                "a codec, such as `compact`, learns only to compress, and no other network can"
+            )
+        return Draft(config, chosen, self.start is not None)
 
     def new_run(self, draft: Draft, device: torch.device) -> Run:
         inherited = self.init is not None and not self.config

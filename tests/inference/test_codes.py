@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from pictures import PLAIN, TINY, as_tensor, photo, random_model, save, save_tiff
+from pictures import PLAIN, ROUNDED, TINY, as_tensor, photo, random_model, save, save_tiff
 from safetensors.numpy import load_file
 
 from segtool.errors import SegtoolError
@@ -43,7 +43,7 @@ def source(tmp_path):
     "variant",
     [
         ("default",),
-        ("compact",),
+        (ROUNDED,),
         ("bottleneck",),
         ("default", *PLAIN, "model.channels=1"),
     ],
@@ -65,7 +65,7 @@ def test_a_code_holds_stacks_metadata_no_data_and_hot_pixels(tmp_path):
         tiff.write(stack, metadata={"axes": "CZYX"}, resolution=(3, 3), **options)
         tiff.write(photo(9, 9))
         tiff.write(np.tri(9, dtype=bool), photometric="mask", subfiletype=4)
-    for model in random_model("default", *TINY), random_model("compact"):
+    for model in random_model("default", *TINY), random_model(ROUNDED):
         assert_decodes_as_reconstructed(model, source)
     tags = {"exif": b"Exif\0\0II*\0\x08\0\0\0\1\0\x0f\1\2\0\4\0\0\0Acm\0\0\0\0\0"}
     assert_decodes_as_reconstructed(
@@ -122,9 +122,9 @@ def test_the_code_is_in_the_documented_order_and_its_size_is_true(tmp_path):
     assert rates == {"latent": 16, "switches": 5, "file": (tmp_path / "code").stat().st_size / 48}
 
 
-def test_a_compact_code_is_smaller_than_raw_even_for_noise_and_its_size_is_true(tmp_path):
+def test_a_rounded_code_is_smaller_than_raw_even_for_noise_and_its_size_is_true(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8)
-    model, job = random_model("compact"), Job(save(tmp_path / "a.png", noise), tmp_path / "code")
+    model, job = random_model(ROUNDED), Job(save(tmp_path / "a.png", noise), tmp_path / "code")
     result = encode(model, job)
     assert result.bytes == job.output.stat().st_size < noise.nbytes
     rates = result.bits_per_pixel
@@ -153,12 +153,12 @@ def test_the_wrong_model_or_file_is_refused(tmp_path, source):
     assert not job.output.exists()
 
 
-@pytest.mark.parametrize("preset", ["default", "compact", "bottleneck"])
+@pytest.mark.parametrize("preset", ["default", ROUNDED, "bottleneck"])
 def test_reconstruct_reports_the_bits_that_encode_stores(preset, tmp_path):
     model, frames = random_model(preset), np.stack([photo(place=i) for i in range(5)])
     source = save_tiff(tmp_path / "a.tif", frames)
     stored = encode(model, Job(source, tmp_path / "code")).bits_per_pixel
     reported = Predictor(model).write(Job(source, tmp_path / "b.tif")).bits_per_pixel
     # Each plane is compressed by itself there, which costs a few bytes.
-    spare = 0.1 if preset == "compact" else 1e-9
+    spare = 0.1 if preset == ROUNDED else 1e-9
     assert reported == pytest.approx(stored["latent"] + stored["switches"], rel=spare)

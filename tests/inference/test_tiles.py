@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pictures import random_model
+from pictures import ROUNDED, random_model
 
 from segtool import predict
 from segtool.errors import SegtoolError
@@ -20,7 +20,7 @@ def speckle(height, width, channels=3):
         ("default",),
         ("denoise",),
         ("bottleneck",),
-        ("compact",),
+        (ROUNDED,),
         NARROW_BASIC,
         (*NARROW_BASIC, "model.kernel=3", "model.smooth=true", "model.shrink=2"),
         (*NARROW_BASIC, "model.kernel=1", "model.smooth=true", "model.decoder=[[8], []]"),

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from pictures import PLAIN, random_model
+from pictures import PLAIN, ROUNDED, random_model
 from torch.utils.checkpoint import checkpoint
 
 from segtool import build_model, ops
@@ -31,7 +31,7 @@ def test_the_presets_are_all_there_and_default_keeps_its_limits():
         "bottleneck",
         "denoise",
         "self-denoise",
-        "compact",
+        ROUNDED,
         "segment",
     }
     assert set(preset_names()) == expected
@@ -155,7 +155,7 @@ def test_a_network_with_other_channels_adopts_weights_and_sees_grey_alike():
     torch.testing.assert_close(grey(x), expected)
 
 
-@pytest.mark.parametrize("preset", ["default", "compact", "bottleneck"])
+@pytest.mark.parametrize("preset", ["default", ROUNDED, "bottleneck"])
 def test_the_code_is_all_that_the_decoder_needs(preset):
     model, x = random_model(preset), torch.rand(2, 3, 21, 26)
     code, shape = model.encode(x), model.architecture

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from pictures import random_model
+from pictures import ROUNDED, random_model
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -12,7 +12,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
         ("default",),
         ("segnet-basic",),
         ("bottleneck",),
-        ("compact",),
+        (ROUNDED,),
         ("segment", "model.shrink=2", "model.means=[0.1, 0.5, 0.6]", "model.spreads=[1, 2, 3]"),
         ("denoise", "model.smooth=true", "model.batch_norm=true"),
         (

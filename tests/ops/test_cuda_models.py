@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import HALVES, running_on
-from pictures import as_tensor, photo, random_model, read, save
+from pictures import ROUNDED, as_tensor, photo, random_model, read, save
 from torch import nn
 
 from segtool import accelerate, predict
@@ -148,7 +148,7 @@ def test_tiles_give_the_untiled_result(device, preset, precision):
     assert whole.std() > 500 and np.quantile(np.abs(tiled - whole), 0.99) <= 1
 
 
-@pytest.mark.parametrize("preset", ["default", "compact"])
+@pytest.mark.parametrize("preset", ["default", ROUNDED])
 def test_decode_gives_what_reconstruct_does(device, preset, tmp_path):
     predictor = Predictor(model_on(device, preset))
     source, code, direct, decoded = (tmp_path / n for n in ("a.png", "code", "b.png", "c.png"))
@@ -159,7 +159,7 @@ def test_decode_gives_what_reconstruct_does(device, preset, tmp_path):
     assert decoded.read_bytes() == direct.read_bytes()
 
 
-@pytest.mark.parametrize("preset", ["default", "compact"])
+@pytest.mark.parametrize("preset", ["default", ROUNDED])
 def test_a_code_from_one_device_decodes_on_the_other(device, preset, tmp_path):
     model = model_on(device, preset)
     model.decoder["out"].conv.weight.detach().mul_(0.1)

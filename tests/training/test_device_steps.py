@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 import torch
 from conftest import hold_pictures, running_on
-from pictures import SHALLOW, mask_folder
+from pictures import SHALLOW, SMALL_CODEC, mask_folder
 from safetensors.torch import load_file
 from traces import Traces
 
@@ -20,7 +20,7 @@ from segtool.training.train import train
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
-TASKS = ["default", "denoise", "poisson", "self-denoise", "pairs", "segment"]
+TASKS = ["default", "denoise", "poisson", "self-denoise", "pairs", "segment", "compact"]
 STEPS = 24
 
 
@@ -37,6 +37,7 @@ def trained(photos, tmp_path, monkeypatch):
         monkeypatch.setattr(steps, "graphs_on", kind if replays else lambda *_: None)
         options = {
             "poisson": {"config": "denoise", "overrides": (*SHALLOW, "noise.kind=poisson")},
+            "compact": {"config": "compact", "overrides": SMALL_CODEC},
             "pairs": {"targets": photos},
             "segment": {"masks": mask_folder(photos)},
         }.get(task, {"config": task})
@@ -56,7 +57,11 @@ def trained(photos, tmp_path, monkeypatch):
 @pytest.mark.parametrize("task", TASKS)
 def test_replays_train_as_eager_steps_do(trained, task):
     """So no rate, seed, crop or restocked picture is baked in."""
-    eager, (replayed, remarks, in_python) = trained(task, False)[0], trained(task, True)
+    count = 9 if task == "compact" else STEPS  # Its steps have far more ops, and one size.
+    eager, (replayed, remarks, in_python) = (
+        trained(task, False, count)[0],
+        trained(task, True, count),
+    )
     assert not remarks and in_python <= 8  # Twice for each size of crop.
     torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
 

@@ -31,8 +31,8 @@ def layers(
             help="Each of --module's arguments, if it is not one picture: 4x16:int64 or mask=4x16.",
         ),
     ] = None,
-    size: options.BenchSize = "128x128",
-    batch: options.Batch = 4,
+    size: options.BenchSize = None,
+    batch: options.Batch = None,
     channels: Annotated[int, Option(min=1, metavar="N", help="Of --module's input.")] = 3,
     image: options.Image = None,
     inference: Annotated[
@@ -72,7 +72,10 @@ def layers(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Show each layer's forward and backward time, and what limits it."""
+    """Show each layer's forward and backward time, and what limits it.
+
+    By default, on a batch of 4 at 128x128. A codec encodes and decodes one picture of 768x512.
+    """
     if module and (config or model):
         raise UsageError("give one of --config, --model and --module")
     if inputs and (image or not module):
@@ -81,7 +84,7 @@ def layers(
         raise UsageError("--fail-above needs --baseline")
     if depth and by != "layer":
         raise UsageError(f"give --depth or --by {by}, not both")
-    height, width = options.parse_size(size) or (128, 128)
+    asked = options.parse_size(size)
     early.check_network(config, model)
 
     from segtool.files import require_suffix, write_file
@@ -98,24 +101,37 @@ def layers(
     from segtool.bench.grouping import grouped
     from segtool.bench.layer_table import show_layers
     from segtool.bench.layers import profile_layers
+    from segtool.bench.round_trip import PSNR, RoundTrip
     from segtool.cli import output
     from segtool.devices import choose_device
     from segtool.precision import computing_in, exact_float32, inner_type
 
     saved = read_profile(baseline) if baseline else None
     where = choose_device(device, threads)
+    network: Any
     if module:
         network, code = _aside(foreign.import_module, module)
     else:
         network, code = subject.choose_network(config, model), None
-        channels = network.config.model.channels
+        channels = network.architecture.picture_channels
     guard(outputs, [code], force)
+    is_codec = not module and bool(network.architecture.odds)
+    height, width = asked or ((512, 768) if is_codec else (128, 128))
+    batch = batch or (1 if is_codec else 4)
     if inputs:
         given, described = foreign.make_inputs(inputs, where), ", ".join(inputs)
     else:
-        x = subject.make_input(network, (batch or 1, channels, height, width), image, where)
+        x = subject.make_input(network, (batch, channels, height, width), image, where)
         given, described = ((x,), {}), f"batch of {batch} at {width}x{height}"
-    network = network.to(where).train(not inference)
+    network = network.to(where)
+    if is_codec:
+        if vs:
+            raise UsageError(
+                "--vs torch needs a model that stock layers can run, and this is a codec"
+            )
+        network, inference = RoundTrip(network, precision), True
+        described += f", encoded to {PSNR} dB and decoded"
+    network = network.train(not inference)
     exact = module and where.type == "cpu"  # As `accelerate` is there.
     dtype = inner_type(where, "float32" if exact else precision, training=not inference)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from segtool.cli import early, options
+from segtool.errors import UsageError
 
 if TYPE_CHECKING:
     from segtool.bench.model import Race
@@ -48,6 +49,8 @@ def model(
 
     where = choose_device(device, threads)
     network = choose_network(config, model).to(where)
+    if network.architecture.odds:
+        raise UsageError("stock layers cannot run a codec, so there is no peer: use `bench layers`")
     channels, warn = network.config.model.channels, partial(output.say, "warning")
     picture = make_input(network, (batch or 1, channels, *(chosen or _PICTURE)), image, where)
     source = make_input(network, (1, channels, *_PICTURE), image, where)

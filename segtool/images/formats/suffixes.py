@@ -45,6 +45,13 @@ def require_writable(path: Path, quality: int | None = None) -> None:
         )
 
 
+def require_format(path: Path, format: str | None, quality: int | None) -> None:
+    """As `--format` and `--quality` ask."""
+    require_writable(path, quality)
+    if (suffix := chosen_suffix(format)) and not same_format(suffix, path.suffix):
+        raise UsageError(f"--format {format} contradicts --out {path}: leave one out")
+
+
 def same_format(*suffixes: str) -> bool:
     spelt = {".jpeg": ".jpg", ".tiff": ".tif", ".fit": ".fits", ".fts": ".fits"}
     return len({spelt.get(suffix.lower(), suffix.lower()) for suffix in suffixes}) == 1

@@ -112,13 +112,7 @@ class Conversion(Facts):
     def finish(self, pixels: np.ndarray, source: Picture, result: Series) -> Picture:
         """Hidden values stay as they were, and no other comes to look like no-data."""
         nodata, missing, mask = result.nodata, source.missing, source.mask
-        if nodata is not None and (alike := pixels == nodata).any():
-            inwards = -1 if nodata > self.passes[0].result.range.black else 1
-            if pixels.dtype.kind == "f":
-                pixels[alike] = np.nextafter(pixels[alike], inwards * np.inf)
-            else:
-                at_an_end = {np.iinfo(pixels.dtype).min: 1, np.iinfo(pixels.dtype).max: -1}
-                pixels[alike] = nodata + at_an_end.get(int(nodata), inwards)
+        keep_from(nodata, pixels, self.passes[0].result.range.black)
         same_type = pixels.dtype == source.pixels.dtype
         if pixels.shape == source.pixels.shape and (same_type or not self.foreign):
             if source.hidden is not None:
@@ -128,3 +122,14 @@ class Conversion(Facts):
             pixels[holes] = 0 if nodata is None else nodata
             mask = ~holes if result.tiff.masked else None
         return Picture(pixels, source.alpha, mask, nodata, source.entries)
+
+
+def keep_from(nodata: float | None, pixels: np.ndarray, black: float) -> None:
+    """Moves each value that would look like no-data by the least amount, into the range."""
+    if nodata is not None and (alike := pixels == nodata).any():
+        inwards = -1 if nodata > black else 1
+        if pixels.dtype.kind == "f":
+            pixels[alike] = np.nextafter(pixels[alike], inwards * np.inf)
+        else:
+            at_an_end = {np.iinfo(pixels.dtype).min: 1, np.iinfo(pixels.dtype).max: -1}
+            pixels[alike] = nodata + at_an_end.get(int(nodata), inwards)

@@ -1,9 +1,9 @@
 """Pictures from the network's output, and the report on each file."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from segtool.images.formats.array import ArrayReader
 from segtool.images.formats.suffixes import (
     chosen_suffix,
     lossless_suffix,
-    require_writable,
-    same_format,
+    require_format,
 )
 from segtool.images.formats.write import write_image, write_picture
+from segtool.images.other_formats import Sizes
 from segtool.images.picture import Picture
 from segtool.images.sheet import comparison, sheet
 from segtool.images.values.conversion import Conversion
@@ -37,6 +37,7 @@ from segtool.tasks.head import (
     Shown,
 )
 from segtool.tasks.pictures.scores import COLUMNS, PictureScorer, cells, footnotes, means_of
+from segtool.tasks.rates import formats_in, rate_cells, rate_notes
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Reconstruction:
     noise_after: float | None
     bits_per_pixel: float | None = None
     """Of the code from which that PSNR is reached, switches included."""
+    other_formats: Sizes = field(default_factory=dict)
 
 
 class PictureHead(Head):
@@ -101,10 +103,7 @@ class PictureHead(Head):
         return self._suffix or lossless_suffix(source)
 
     def check(self, output: Path) -> None:
-        require_writable(output, self.options.quality)
-        if self._suffix and not same_format(self._suffix, output.suffix):
-            format = self.options.format
-            raise UsageError(f"--format {format} contradicts --out {output}: leave one out")
+        require_format(output, self.options.format, self.options.quality)
 
     def write(self, predicted: Predicted, output: Path, extras: dict[str, Path]) -> Reconstruction:
         """A stack's sheet and noise are of its middle plane."""
@@ -132,7 +131,7 @@ class PictureHead(Head):
             write_picture(compared, sheet([panels]))
         sizes = series[0].width, series[0].height, len(file)
         scores = tally.quality or (None, None)
-        figures = *scores, noises[0], noises[1], predicted.bits_per_pixel
+        figures: Any = *scores, noises[0], noises[1], *predicted.rates()
         return Reconstruction(file.path, output, compared, *sizes, sum(times), *figures)
 
     def noise(self, picture: Picture, scale: Range) -> float | None:
@@ -141,10 +140,12 @@ class PictureHead(Head):
 
     def show(self, reports: list[Reconstruction], out: Path) -> Shown:
         keys = [key for key in COLUMNS if any(getattr(r, key) is not None for r in reports)]
-        rows = table("picture", "size", *(COLUMNS[key][0] for key in keys), "model ms")
+        names = formats_in(r.other_formats for r in reports)
+        rows = table("picture", "size", *(COLUMNS[key][0] for key in keys), *names, "model ms")
         for r in reports:
             size = f"{r.width}x{r.height}" + f", {r.planes:,} planes" * (r.planes > 1)
-            rows.add_row(plain(r.input), size, *cells(vars(r), keys), f"{r.model_ms:,.0f}")
+            figures = *cells(vars(r), keys), *rate_cells(r.other_formats, names)
+            rows.add_row(plain(r.input), size, *figures, f"{r.model_ms:,.0f}")
         if keys and len(reports) > 1:
             rows.add_row("mean", "", *cells(means_of(reports, keys), keys), style="bold")
         yield rows
@@ -152,6 +153,7 @@ class PictureHead(Head):
         several = f"{len(reports):,} pictures to {out}"
         yield Line(f"Wrote {several if len(reports) > 1 else written}")
         yield from footnotes(keys)
+        yield from rate_notes([r.other_formats for r in reports])
 
     def scorer(self, guide: Guide, noisy: bool) -> Scorer:
         if guide == "masks":

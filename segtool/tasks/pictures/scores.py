@@ -1,21 +1,23 @@
 """Scoring pictures against their truth, and showing such figures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from segtool.errors import SegtoolError, remark
 from segtool.images.formats.read import ImageFile
+from segtool.images.other_formats import Sizes
 from segtool.images.values.metrics import Tally
 from segtool.tables import Line, plain, table
 from segtool.tasks.head import Predicted, Scorer, Shown
+from segtool.tasks.rates import formats_in, rate_cells, rate_notes, rate_text
 
-COLUMNS = {
-    "psnr": ("PSNR dB", ".2f"),
-    "ssim": ("SSIM", ".4f"),
-    "bits_per_pixel": ("bits/pixel", ".1f"),
-    "noise_before": ("noise before", ".3g"),
-    "noise_after": ("after", ".3g"),
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "psnr": ("PSNR dB", "{:.2f}".format),
+    "ssim": ("SSIM", "{:.4f}".format),
+    "bits_per_pixel": ("bits/pixel", rate_text),
+    "noise_before": ("noise before", "{:.3g}".format),
+    "noise_after": ("after", "{:.3g}".format),
 }
 _FOOTNOTES = {
     "bits_per_pixel": (
@@ -35,6 +37,7 @@ class Score:
     ssim: float
     bits_per_pixel: float | None
     """Of the code from which those are reached, switches included."""
+    other_formats: Sizes
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,20 @@ class Evaluation:
     mean: dict[str, float]
     images: list[Score]
     """Worst first."""
+    other_formats: Sizes
+    """Their mean bits per pixel, where they could do every picture."""
 
     def show(self) -> Shown:
-        rows = table("picture", *(COLUMNS[key][0] for key in self.mean))
+        names = [*self.other_formats]
+        rows = table("picture", *(COLUMNS[key][0] for key in self.mean), *names)
         for score in self.images:
-            rows.add_row(plain(score.name), *cells(vars(score), self.mean))
-        rows.add_row(f"mean of {len(self.images):,}", *cells(self.mean, self.mean), style="bold")
+            others = rate_cells(score.other_formats, names)
+            rows.add_row(plain(score.name), *cells(vars(score), self.mean), *others)
+        means = *cells(self.mean, self.mean), *rate_cells(self.other_formats, names)
+        rows.add_row(f"mean of {len(self.images):,}", *means, style="bold")
         yield rows
         yield from footnotes([*self.mean])
+        yield from rate_notes([score.other_formats for score in self.images])
 
 
 class PictureScorer(Scorer):
@@ -70,7 +79,7 @@ class PictureScorer(Scorer):
                 ours = plane.conversion.result_range(predicted.file.range(plane.series))
             predicted.in_turn(tally.add, result, right, ours, theirs)
         if quality := tally.quality:
-            self._scores.append(Score(name, *quality, predicted.bits_per_pixel))
+            self._scores.append(Score(name, *quality, *predicted.rates()))
         else:
             remark(f"{truths.path} holds no data, so it has no score")
 
@@ -78,7 +87,11 @@ class PictureScorer(Scorer):
         if not (scores := sorted(self._scores, key=lambda score: score.psnr)):
             return None
         keys = [key for key in COLUMNS if vars(scores[0]).get(key) is not None]
-        return Evaluation(means_of(scores, keys), scores)
+        others: Sizes = {}
+        for name in formats_in(score.other_formats for score in scores):
+            known = [bits for score in scores if (bits := score.other_formats.get(name))]
+            others[name] = fmean(known) if len(known) == len(scores) else None
+        return Evaluation(means_of(scores, keys), scores, others)
 
 
 def means_of(rows: Sequence[object], keys: list[str]) -> dict[str, float]:
@@ -88,7 +101,7 @@ def means_of(rows: Sequence[object], keys: list[str]) -> dict[str, float]:
 
 
 def cells(figures: Mapping[str, float | None], keys: Iterable[str]) -> list[str]:
-    return ["" if figures[key] is None else format(figures[key], COLUMNS[key][1]) for key in keys]
+    return ["" if (figure := figures[key]) is None else COLUMNS[key][1](figure) for key in keys]
 
 
 def footnotes(keys: list[str]) -> list[Line]:

@@ -102,6 +102,21 @@ void channel_moments(Image x, float* mean, float* variance);
 void batch_norm_backward(Image x, const float* stats, const float* grad, const uint8_t* switches,
                          bool relu, float* grad_x, float* sums);
 
+// The codec's odds: see ops/arguments.py. A sheet has a vector's room after its last site.
+struct Sites {
+  const int32_t *sheet, *offsets, *tops;
+  Index start, images, rows, columns, image_pitch, row_pitch, to_misses, to_base, floor, depth;
+};
+
+struct Layers {
+  const int32_t *first, *second, *last;  // Pairs of 16-bit weights.
+  Index width, second_width;
+};
+
+void odds(std::vector<Sites> groups, Layers layers, int32_t* out, bool vnni);
+void odds_backward(std::vector<Sites> groups, Layers layers, const float* grad, float* first_grad,
+                   float* second_grad, float* last_grad);
+
 // Arrives as the tensor itself.
 struct Array {
   float* data;

@@ -61,6 +61,18 @@ void read(nb::handle given, Image& into) {
   into.threads = threads_for(into.batch * into.channels * into.height * into.width);
 }
 
+void read(nb::handle given, Sites& into) {
+  SEGTOOL_FIELD(sheet), SEGTOOL_FIELD(offsets), SEGTOOL_FIELD(tops), SEGTOOL_FIELD(start);
+  SEGTOOL_FIELD(images), SEGTOOL_FIELD(rows), SEGTOOL_FIELD(columns), SEGTOOL_FIELD(image_pitch);
+  SEGTOOL_FIELD(row_pitch), SEGTOOL_FIELD(to_misses), SEGTOOL_FIELD(to_base);
+  SEGTOOL_FIELD(floor), SEGTOOL_FIELD(depth);
+}
+
+void read(nb::handle given, Layers& into) {
+  SEGTOOL_FIELD(first), SEGTOOL_FIELD(second), SEGTOOL_FIELD(last);
+  SEGTOOL_FIELD(width), SEGTOOL_FIELD(second_width);
+}
+
 void read(nb::handle given, Array& into) {
   read(given, into.data);
   read(given.attr(SEGTOOL_NAME(numel))(), into.count);
@@ -169,5 +181,7 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(channel_moments);
   SEGTOOL_BIND(batch_norm_backward);
   SEGTOOL_BIND(similarity);
+  SEGTOOL_BIND(odds);
+  SEGTOOL_BIND(odds_backward);
   SEGTOOL_BIND(soap_step);
 }

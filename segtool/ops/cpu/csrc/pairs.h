@@ -42,18 +42,18 @@ SEGTOOL_INLINE Ints low_halves(Ints a, Ints b) {
   return (Ints)unzip<0>((Shorts)a, (Shorts)b);
 }
 
-// `sums` plus the dot product of each lane's pairs.
+// `sums` plus the dot product of each lane's pairs. Overflow wraps around.
 template <bool Vnni>
 SEGTOOL_INLINE Ints add_dots(Ints sums, Ints a, Ints b) {
 #if defined(__AVX512F__)
   if constexpr (Vnni) asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  else sums = held(sums + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+  else sums = held((Ints)((Words)sums + (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b)));
 #elif defined(__AVX2__)
   if constexpr (Vnni) asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-  else sums = held(sums + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+  else sums = held((Ints)((Words)sums + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
 #else
   const auto low = [](Ints v) { return (Ints)((Words)v << 16) >> 16; };
-  sums += low(a) * low(b) + (a >> 16) * (b >> 16);
+  sums = (Ints)((Words)sums + (Words)(low(a) * low(b)) + (Words)((a >> 16) * (b >> 16)));
 #endif
   return sums;
 }

@@ -1,0 +1,1 @@
+"""Pictures as compressed bytes. A pyramid is coded level by level, with odds from a network."""
