@@ -1,7 +1,8 @@
-"""Facts about this installation, and about a model."""
+"""Facts about this installation, a model or a code."""
 
 import platform
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from segtool.model.network import Network
 from segtool.ops.cpu.native import instruction_sets
 from segtool.storage.kinds import builtin_names
 from segtool.storage.model_file import fingerprint
+from segtool.storage.stream_file import StreamFile
 
 
 def describe_installation() -> dict[str, Any]:
@@ -48,6 +50,20 @@ def describe_model(model: Network) -> dict[str, Any]:
             if arch.latent_step or not arch.has_code
             else 32 * arch.latent_per_pixel + arch.switch_bits_per_pixel
         ),
+    }
+
+
+def describe_code(path: Path) -> dict[str, Any]:
+    """By its first series."""
+    file = StreamFile(path)
+    series, planes = file.header.series[0], sum(each.planes for each in file.header.series)
+    picture = {key: getattr(series, key) for key in ("width", "height", "channels", "dtype")}
+    return {
+        "model": file.model,
+        **picture,
+        "planes": planes,
+        "psnr": file.header.psnr,
+        "max_error": file.header.max_error,
     }
 
 

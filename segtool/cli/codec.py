@@ -64,6 +64,7 @@ def decode(
     ] = None,
     format: options.Format = None,
     quality: options.Quality = None,
+    timings: options.Timings = False,
     strip: options.Strip = False,
     force: options.Force = False,
     device: options.Device = None,
@@ -78,15 +79,20 @@ def decode(
     known = bool(out.suffix) and not out.is_dir()
     early.check_job(model, paths, out, force or not known, chosen_suffix(format), find_codes)
 
-    from segtool.cli.processing import Processing, options_of
+    from segtool.cli.processing import Processing, Timed, options_of
     from segtool.devices import choose_device
     from segtool.inference.decoding import Decoder
 
     asked = options_of(format=format, quality=quality, strip=strip)
     decoder = Decoder(model, asked, plane, (choose_device(device, threads), precision))
     files = Processing(decoder, paths, out, force, ("decode", plane, quality, strip), find_codes)
+    if timings:
+        coder = decoder.coder_for(files.plan.jobs[0].source)
+        return files.run_and_report(
+            decoder.decode, "Decoding", Timed(coder.mender, coder), True, json
+        )
     made = files.run(decoder.decode, "Decoding")
-    files.report(json, **({} if files.plan.journal else vars(made[0])))
+    return files.report(json, **({} if files.plan.journal else vars(made[0])))
 
 
 def export(

@@ -80,14 +80,15 @@ def evaluate(
     if csv:
         output.write_csv(csv, [*map(_row, result.images)])
     if plot:
-        write_file(
-            plot,
-            plot_curves(measure_curves(network, path, precision, track), plot.suffix[1:].lower()),
-        )
+        curves = measure_curves(network, path, precision, track)
+        write_file(plot, plot_curves(curves, plot.suffix[1:].lower()))
     if json:
         output.print_json(vars(result) | {"failed": problems.messages})
     else:
         output.show_all(result.show())
+        if plot:
+            alone = ". Other formats are drawn only if all pictures are opaque 8-bit grey or RGB"
+            output.line(f"Wrote {plot}{alone * (len(curves) == 1)}")
     problems.exit_if_any()
 
 

@@ -10,22 +10,31 @@ from segtool.cli import options
 
 def info(
     path: Annotated[
-        Path | None, Argument(help="A run folder, a model file or builtin:NAME.")
+        Path | None, Argument(help="A run folder, a model file, builtin:NAME or a code.")
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Describe this installation, or a model."""
+    """Describe this installation, a model or a code."""
     from segtool.cli import output
-    from segtool.facts import describe_installation, describe_model
+    from segtool.facts import describe_code, describe_installation, describe_model
+    from segtool.storage.kinds import STREAM, kind_of
     from segtool.storage.model_file import load
 
+    if path and kind_of(path) == STREAM:
+        code = describe_code(path)
+        return output.print_json({"code": code}) if json else _show(code)
     model = describe_model(load(path)) if path else None
     facts = describe_installation()
     if json:
-        output.print_json(facts | ({"model": model} if model else {}))
-        return
-    for name, value in (_model_lines(model) if model else _installation_lines(facts)).items():
-        output.line(f"{name:<22}{value}")
+        return output.print_json(facts | ({"model": model} if model else {}))
+    return _show(_model_lines(model) if model else _installation_lines(facts))
+
+
+def _show(lines: dict[str, object]) -> None:
+    from segtool.cli.output import line
+
+    for name, value in lines.items():
+        line(f"{name:<23} {value}")
 
 
 def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from torch import nn
 
 from segtool.cli import output
 from segtool.data.find import Find
@@ -10,6 +12,7 @@ from segtool.devices import choose_device
 from segtool.files import require_suffix
 from segtool.inference.jobs import Job, plan_jobs
 from segtool.inference.predictor import Predictor
+from segtool.model.network import Network
 from segtool.stopwatch import Clock, Recorder
 from segtool.storage.model_file import identify, load
 from segtool.storage.outputs import guard
@@ -33,6 +36,14 @@ class Writer(Protocol):
     def check(self, output: Path) -> None: ...
 
     def show(self, reports: list[Any], out: Path) -> Shown: ...
+
+
+class Timed(NamedTuple):
+    """As a `Predictor` has them."""
+
+    network: Network
+    layers: nn.Module
+    workers: int = 1
 
 
 def loaded(
@@ -93,7 +104,7 @@ class Processing:
         self,
         work: Callable[[Job, Recorder | None], Any],
         label: str,
-        predictor: Predictor,
+        predictor: Predictor | Timed,
         timings: bool,
         json: bool,
     ) -> None:

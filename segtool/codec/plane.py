@@ -18,6 +18,7 @@ from segtool.codec.stream import Stream
 from segtool.codec.tile import FINENESS, Analysed, TileCoder
 from segtool.config.aim import Aim
 from segtool.devices import CPU
+from segtool.images.formats.palette import in_use
 from segtool.images.picture import Picture, largest_float
 from segtool.images.series import Series
 from segtool.images.values.conversion import keep_from
@@ -26,6 +27,8 @@ from segtool.images.values.tensors import as_floats, sent_picture
 
 _TILE_SIDE, _SAMPLED = 1536, 1 << 16
 _FINEST_LOSSY = 2.0  # A step, in whole values. With a finer one, exact may well be smaller.
+_NEAR = 2  # And so it may if deflate takes under this many times the lossy size.
+_WIDEST = 1e38
 _DRAWN = 1 / 6  # A tile that deflates to this share of its bytes is tried both ways.
 
 Piece = tuple[slice, slice, slice]
@@ -54,13 +57,20 @@ class Kept(NamedTuple):
 class PlaneCoder(TileCoder):
     @torch.inference_mode()
     def encode(self, picture: Picture, series: Series, scale: Range, aim: Aim) -> Coded:
-        """`scale` is the range that a PSNR is measured in."""
-        if aim.psnr is not None and (coded := self._to_psnr(picture, series, scale, aim.psnr)):
+        """`scale` is the range that a PSNR is measured in. A TIFF's palette has no colours for
+        values that have changed."""
+        if (
+            aim.psnr
+            and not series.tiff.indexed
+            and (coded := self._to_psnr(picture, series, scale, aim.psnr))
+        ):
             return coded
-        if not aim.max_error:
+        if not aim.max_error or series.tiff.indexed:
             return Coded(self._exactly(picture, series), picture, 0, _shown(picture))
         near = replace(picture, pixels=snapped(picture, aim.max_error), entries=None)
         error = _error(near, picture, [*pieces(series)], scale.span)
+        if not error:  # Only what is transparent would change.
+            return self.encode(picture, series, scale, Aim())
         return Coded(self._exactly(near, series), near, error, _shown(picture))
 
     @torch.inference_mode()
@@ -70,12 +80,23 @@ class PlaneCoder(TileCoder):
         picture = self._around(stream, None, series)
         if fineness := stream.count(None):
             return self._rounded(stream, picture, series, _kept(stream, None, series), fineness)
+        if picture.entries is not None:
+            colours = stream.array(None, series.dtype, 256 * series.channels)
+            return replace(
+                picture,
+                pixels=colours.reshape(-1, series.channels).take(picture.entries, 0, mode="clip"),
+            )
         return replace(picture, pixels=self._all(stream, None, series, series.colour))
 
     def _exactly(self, picture: Picture, series: Series) -> bytes:
-        self._around(stream := Stream(), picture, series)
+        colours = None if picture.entries is None else in_use(picture.pixels, picture.entries)
+        around = replace(picture, entries=None) if colours is None else picture
+        self._around(stream := Stream(), around, series)
         stream.count(0)
-        self._all(stream, picture.pixels, series, series.colour)
+        if colours is None:
+            self._all(stream, picture.pixels, series, series.colour)
+        else:
+            stream.array(colours, series.dtype, 256 * series.channels)
         return self._finished(stream)
 
     def _finished(self, stream: Stream) -> bytes:
@@ -83,13 +104,18 @@ class PlaneCoder(TileCoder):
         return data
 
     def _all(
-        self, stream: Stream, given: np.ndarray | None, series: Series, colour: bool
+        self,
+        stream: Stream,
+        given: np.ndarray | None,
+        series: Series,
+        colour: bool,
+        drawn: float = _DRAWN,
     ) -> np.ndarray:
         out = np.empty((*series.size, series.channels), series.dtype) if given is None else given
         for piece in pieces(series):
             part, is_colour = out[piece], colour and not piece[2].start
             known = None if given is None else part
-            deflated = known is not None and self._deflates_better(part, is_colour)
+            deflated = known is not None and self._deflates_better(part, is_colour, drawn)
             if stream.number(deflated, 2):
                 found = stream.array(None if known is None else part.ravel(), part.dtype, part.size)
             else:
@@ -99,9 +125,9 @@ class PlaneCoder(TileCoder):
                 part[...] = found.reshape(part.shape)
         return out
 
-    def _deflates_better(self, pixels: np.ndarray, colour: bool) -> bool:
+    def _deflates_better(self, pixels: np.ndarray, colour: bool, drawn: float) -> bool:
         """A drawn picture repeats itself, which deflate can see and the odds cannot."""
-        if len(isal_zlib.compress(pixels.tobytes(), 1)) > pixels.nbytes * _DRAWN:
+        if _deflated(pixels) > pixels.nbytes * drawn:
             return False
         (deflated := Stream()).array(pixels.ravel(), pixels.dtype, pixels.size)
         self.exact(modelled := Stream(), pixels, pixels.shape, pixels.dtype, colour)
@@ -115,14 +141,16 @@ class PlaneCoder(TileCoder):
             if stream.number(known is not None, 2):
                 one = series.model_copy(update={"channels": 1, "dtype": dtype})
                 known = None if known is None else known.astype(dtype, copy=False)[..., None]
-                found = self._all(stream, known, one, False)[..., 0]
+                found = self._all(stream, known, one, False, 1 if name == "entries" else _DRAWN)[
+                    ..., 0
+                ]
                 layers[name] = found > 0 if name == "mask" else found
         return Picture(np.empty((*series.size, 0)), nodata=series.nodata, **layers)
 
     def _to_psnr(self, picture: Picture, series: Series, scale: Range, psnr: float) -> Coded | None:
         """None where no rounding reaches it."""
         pixels, kept = _set_aside(picture, scale)
-        if not (span := float(kept.ends[1]) - float(kept.ends[0])):
+        if not 0 < (span := float(kept.ends[1]) - float(kept.ends[0])) < _WIDEST:
             return None
         parts, plain = [*pieces(series)], replace(picture, entries=None)
 
@@ -147,11 +175,10 @@ class PlaneCoder(TileCoder):
         if best is None:
             return None
         data, error = self._finished(best.result[0]), best.error * (span / scale.span) ** 2
-        if (
-            whole
-            and span / best.steps < _FINEST_LOSSY
-            and len(exact := self._exactly(picture, series)) < len(data)
-        ):
+        rivals = (whole and span / best.steps < _FINEST_LOSSY) or _deflated(pixels) < _NEAR * len(
+            data
+        )
+        if rivals and len(exact := self._exactly(picture, series)) < len(data):
             return Coded(exact, picture, 0, _shown(picture))
         return Coded(data, best.result[1], error, _shown(picture))
 
@@ -198,6 +225,10 @@ def least_bytes(series: Series) -> int:
     return math.prod(-(-length // side) for length, side in lengths)
 
 
+def _deflated(pixels: np.ndarray) -> int:
+    return len(isal_zlib.compress(pixels.tobytes(), 1))
+
+
 def _kept(stream: Stream, given: Kept | None, series: Series) -> Kept:
     count = series.height * series.width * series.channels
     ends = stream.array(given and given.ends, series.dtype, 2)
@@ -221,7 +252,8 @@ def _set_aside(picture: Picture, scale: Range) -> tuple[np.ndarray, Kept]:
     pixels, aside = picture.filled(), Picture(picture.pixels, nodata=picture.nodata).missing
     beyond = None
     if pixels.dtype != np.uint8:
-        beyond = (pixels < scale.black - scale.span) | (pixels > scale.white + scale.span)
+        with np.errstate(over="ignore"):
+            beyond = (pixels < scale.black - scale.span) | (pixels > scale.white + scale.span)
         far = beyond if picture.hidden is None else beyond & ~picture.hidden
         aside = far if aside is None else far | aside
     inside = pixels[~beyond] if beyond is not None and beyond.any() else pixels
@@ -259,7 +291,12 @@ def _error(result: Picture, source: Picture, parts: list[Piece], span: float) ->
     """The mean square, of the values that show."""
     total, hidden = 0.0, source.hidden
     for piece in parts:
-        errors = _floats(result.pixels[piece]).sub_(_floats(source.pixels[piece])).div_(span)
+        errors = (
+            _floats(result.pixels[piece])
+            .sub_(_floats(source.pixels[piece]))
+            .div_(span)
+            .clamp_(-1e9, 1e9)
+        )
         if hidden is not None:
             errors.masked_fill_(torch.from_numpy(hidden[piece].copy()), 0)
         total += float(errors.square_().sum())

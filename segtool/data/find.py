@@ -113,8 +113,8 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
     return found
 
 
-def find_files(folder: Path, warn: Warn) -> list[Path]:
-    """All below `folder`, in order, less hidden files, clutter and segtool's outputs."""
+def find_files(folder: Path, warn: Warn, outputs: bool = False) -> list[Path]:
+    """All below `folder`, in order, less hidden files, clutter and, unless asked, `outputs`."""
     found: list[Path] = []
     seen: set[tuple[int, int]] = set()
     roots = [folder]  # Linked folders wait their turn, so that a folder goes by its real name.
@@ -123,7 +123,7 @@ def find_files(folder: Path, warn: Warn) -> list[Path]:
             root, onerror=lambda error: warn(f"{error.filename}: {first_line(error)}")
         ):
             here = Path(name)
-            if identity(here) in seen or (OUTPUT_MARK in files and here != folder):
+            if identity(here) in seen or (OUTPUT_MARK in files and here != folder and not outputs):
                 folders.clear()
                 continue
             seen.add(identity(here))

@@ -77,7 +77,7 @@ def stripped(series: Series) -> Series:
     layout = old.model_copy(update=changes)
     fits = series.fits and FitsLayout(mosaic=series.fits.mosaic)
     return series.model_copy(
-        update={"exif": None, "resolution": None, "tiff": layout, "fits": fits}
+        update={"exif": None, "png_text": (), "resolution": None, "tiff": layout, "fits": fits}
     )
 
 

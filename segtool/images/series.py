@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, FailFast, Field, model_validator
 
 from segtool.config.fitted import DType
 from segtool.errors import SegtoolError
@@ -14,6 +14,8 @@ MOST_PIXELS = 500_000_000
 Count = Annotated[int, Field(ge=1, lt=1 << 31)]
 Tag = tuple[int, int, int, bytes]
 """Code, type, count and value, in the file's byte order."""
+Tags = Annotated[tuple[Tag, ...], FailFast()]
+PngText = Literal["tEXt", "zTXt", "iTXt"]
 Rational = tuple[Annotated[int, Field(ge=0, lt=1 << 32)], Annotated[int, Field(ge=1, lt=1 << 32)]]
 
 
@@ -51,7 +53,7 @@ class TiffLayout(Facts):
     """How a TIFF stores its planes, and the tags that only a TIFF can hold."""
 
     axes: str = ""
-    shape: tuple[Count, ...] = ()
+    shape: Annotated[tuple[Count, ...], FailFast()] = ()
     """Of the dimensions that run across pages. A "C" among them holds channels."""
     planar: bool = False
     alpha_at: int = -1
@@ -68,8 +70,8 @@ class TiffLayout(Facts):
     big_endian: bool = False
     dialect: Literal["plain", "shaped", "imagej", "ome"] = "plain"
     description: bytes | None = None
-    tags: tuple[Tag, ...] = ()
-    page_tags: tuple[tuple[Tag, ...], ...] = ()
+    tags: Tags = ()
+    page_tags: Annotated[tuple[Tags, ...], FailFast()] = ()
     """Each page's own text, such as a frame's time, if that differs between pages."""
 
     @property
@@ -102,6 +104,7 @@ class Series(Facts):
     profile: bytes | None = None
     """ICC."""
     png_colour: dict[Literal["gAMA", "cHRM", "sRGB", "cICP"], bytes] = {}
+    png_text: Annotated[tuple[tuple[PngText, bytes], ...], FailFast()] = ()
     exif: bytes | None = None
     resolution: Resolution | None = None
     tiff: TiffLayout = TiffLayout()

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ import numpy as np
 
 from segtool.codec.plane import Coded, PlaneCoder
 from segtool.config.aim import Aim
+from segtool.data.find import SUFFIXES
+from segtool.errors import UsageError, remark
 from segtool.files import destination
 from segtool.images.formats.read import ImageFile
-from segtool.images.formats.suffixes import DEEP_SUFFIXES, lossless_suffix
+from segtool.images.formats.suffixes import DEEP_SUFFIXES, LOSSY_SUFFIXES, lossless_suffix
 from segtool.images.other_formats import Sizes, lossless_sizes, lossy_sizes
 from segtool.images.picture import Picture, scattered
 from segtool.images.series import Series
@@ -36,7 +38,9 @@ from segtool.tasks.head import Options, Shown
 from segtool.tasks.rates import Rates, formats_in, rate_cells, rate_notes, rate_text
 
 _PATCH = 256  # Four of them each way are enough to compare formats on.
-_LARGER = "A code can be larger than a file that has lost detail already: try a lower --psnr."
+_LARGER = (
+    "A code can be larger than a file that has lost detail already. --psnr {} makes it smaller."
+)
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,15 @@ class Compressor:
         return ".safetensors"
 
     def check(self, output: Path) -> None:
-        """A code may have any name."""
+        if output.suffix.lower() in SUFFIXES:
+            raise UsageError(
+                f"--out {output}: a code is no picture, so end its name in .safetensors"
+            )
 
     def encode(self, job: Job, watching: AbstractContextManager[Any] | None = None) -> Compression:
         coding, copy = FileCoding(self, file := ImageFile(job.source)), None
+        if own := file.conversion:
+            remark(f"{job.source} is {own}, and is read as RGB bytes: keep the original")
         if not self._is_builtin:
             copy = job.output.with_name(copy_name(self._fingerprint))
             if copy not in self._copies:
@@ -119,8 +128,10 @@ class Compressor:
             rows.add_row("total", quantity(total, "B"), f"{total / source:.0%}", style="bold")
         yield rows
         yield from rate_notes([r.other_formats for r in reports])
-        if any(r.bytes > r.source_bytes for r in reports):
-            yield Line(_LARGER, "dim")
+        if any(
+            r.bytes > r.source_bytes and r.input.suffix.lower() in LOSSY_SUFFIXES for r in reports
+        ):
+            yield Line(_LARGER.format(f"{min((self.options.psnr or 99) - 3, 38):g}"), "dim")
         if copy := reports[0].model:
             yield Line(f"Decoding needs {copy.name}, which is beside the codes. Keep it with them.")
 
@@ -147,7 +158,9 @@ class FileCoding:
             and series[0].dtype in ("uint8", "uint16")
         )
         return StreamHeader(
-            suffix=suffix if plain or suffix.lower() in DEEP_SUFFIXES else ".tif", series=series
+            suffix=suffix if plain or suffix.lower() in DEEP_SUFFIXES else ".tif",
+            series=series,
+            **self._aim._asdict(),
         )
 
     @property
@@ -160,6 +173,8 @@ class FileCoding:
             series = self._file.series_of(number)
             scale = self._file.range(series) if any(self._aim) else BYTE
             picture = self._file.read(number)
+            if picture.entries is None:
+                picture = replace(picture, entries=self._file.entries(number))
             coded, milliseconds = self._coded(picture, series, scale, self._aim)
             self.milliseconds += milliseconds
             self._bytes += len(coded.data) + RECORD_BYTES

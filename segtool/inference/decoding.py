@@ -1,9 +1,11 @@
 """Turning codes of either kind back into pictures, each with the model that made it."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -72,7 +74,10 @@ class Decoder:
             else f"Wrote {r.output} ({size})"
         )
 
-    def decode(self, job: Job) -> Decoding:
+    def coder_for(self, source: Path) -> PlaneCoder:
+        return self._coder_of(StreamFile(source))
+
+    def decode(self, job: Job, watching: AbstractContextManager[Any] | None = None) -> Decoding:
         if kind_of(job.source) != STREAM:
             return self._decode_latent(job)
         file, times = StreamFile(job.source), list[float]()
@@ -102,7 +107,8 @@ class Decoder:
 
         pictures: Iterator[Picture] = (decoded(*plane) for plane in planes)
         every = [*map(stripped, every)] if self._options.strip else every
-        write_image(job.output, every, pictures, self._options.quality)
+        with watching or nullcontext():
+            write_image(job.output, every, pictures, self._options.quality)
         return Decoding(
             job.source, job.output, every[0].width, every[0].height, len(planes), sum(times)
         )

@@ -64,7 +64,10 @@ def label_of(path: Path) -> dict[str, Any]:
 
 def find_codes(folder: Path, warn: Warn) -> list[Path]:
     """Below it. A file whose kind cannot be told counts, so that its damage is reported."""
-    files = (path for path in find_files(folder, warn) if path.suffix.lower() == ".safetensors")
+    files = (
+        path for path in find_files(folder, warn, True) if path.suffix.lower() == ".safetensors"
+    )
+    files = (path for path in files if not re.fullmatch(r"model-[0-9a-f]{12}", path.stem))
     if not (codes := [path for path in files if kind_of(path) in (STREAM, "code", None)]):
         raise SegtoolError(f"{folder}: no codes here. `segtool encode` makes them")
     return codes

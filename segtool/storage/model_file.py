@@ -21,7 +21,7 @@ def save(model: Network, path: str | os.PathLike[str]) -> None:
         raise SegtoolError(f"{path} names a built-in model: save to a path")
     file = model_path(path)
     if destination(file).exists() and kind_of(destination(file)) != MODEL.kind:
-        raise SegtoolError(f"{file} exists and is not a model, so it is not replaced")
+        raise SegtoolError(f"{file} exists and is not a model, so it is not replaced: move it away")
     weights = model.state_dict()
     if model.architecture.odds:  # A copy goes with its codes, and half the bits lose nothing there.
         weights = {name: t.half() if t.is_floating_point() else t for name, t in weights.items()}

@@ -30,14 +30,17 @@ _USUAL = (
     b'"tiff":{"axes":"","shape":[],"dialect":"","description":"","tags":[[]]},"planes":,"exif":"'
     b'","profile":"","resolution":{"x":[72,1],"y":[72,1],"unit":2},"alpha":true,"dtype":"uint16"'
     b',"png_colour":{"gAMA":"AACxjw==","sRGB":"AA=="}}]}{"suffix":".png","series":[{"height":,'
-    b'"width":,"channels":3,"dtype":"uint8","colour":true}]}'
+    b'"width":,"channels":3,"dtype":"uint8","colour":true}],"max_error":,"psnr":'
 )
 
 
 class StreamHeader(Facts):
     suffix: Annotated[str, AfterValidator(chosen_suffix)]
     """Of a format that holds all that the source did."""
-    series: Annotated[list[Series], Field(min_length=1)]
+    series: Annotated[list[Series], Field(min_length=1, fail_fast=True)]
+    psnr: float | None = None
+    max_error: float | None = None
+    """What was asked for."""
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
@@ -79,7 +82,7 @@ class StreamFile:
                 self._places.append((at + _LENGTH, length))
                 at += RECORD_BYTES + length
             if at != end:
-                raise ValueError("it is cut short" if at > end else "it ends in other data")
+                raise ValueError("it is cut short, or has bytes added or changed")
             data = self._record(file, 0, 0)
             self.model, self._seed = data[: MODEL_DIGITS // 2].hex(), zlib.crc32(data)
             inflater = zlib.decompressobj(-15, _USUAL)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from pictures import SMALL_CODEC, cells, photo, read, save, save_tiff
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from safetensors.numpy import load_file
 
 import segtool as library
@@ -191,3 +191,70 @@ def test_options_that_do_not_fit_are_refused(segtool, model_file, photos):
         assert segtool(*command).fails_with(text, 2)
     assert segtool("decode", photos, *out).fails_with("no codes here")
     assert not Path("out").exists()
+
+
+def test_a_palette_keeps_its_entries(segtool):
+    entries = (photo(40, 40)[..., 0] // 40).astype(np.uint8)
+    (image := Image.fromarray(entries)).putpalette([9, 0, 0] * 2 + [*range(0, 250, 10)][:15])
+    image.save("a.png")
+    segtool("encode", "a.png", "--out", "a.code")
+    segtool("decode", "a.code", "--out", "b.png")
+    np.testing.assert_array_equal(Image.open("b.png"), entries)
+    np.testing.assert_array_equal(Image.open("b.png").convert("RGB"), image.convert("RGB"))
+
+
+@pytest.mark.parametrize("aim", [("--psnr", "30"), ("--max-error", "4")])
+def test_a_tiffs_palette_does_not_add_to_the_error(segtool, aim):
+    Image.fromarray(photo(64, 64)).quantize(200).save("a.tif")
+    segtool("encode", "a.tif", "--out", "a.code", *aim)
+    segtool("decode", "a.code", "--out", "b.tif")
+    np.testing.assert_array_equal(read(Path("b.tif")).pixels, read(Path("a.tif")).pixels)
+
+
+def test_folders_of_codes_are_found_at_any_depth(segtool):
+    for name in "ab":
+        segtool("encode", save(Path(name, "x.png"), photo(9, 9)).parent, "--out", f"archive/{name}")
+    assert len(segtool("decode", "archive", "--out", "out", "--json").json["images"]) == 2
+
+
+def test_a_drawing_is_exact_where_that_is_smaller(segtool):
+    save(Path("a.png"), np.uint8(255) * (photo(200, 200)[..., 1] // 16 % 2))
+    (report,) = segtool("encode", "a.png", "--out", "a.code", "--psnr", "35", "--json").json[
+        "images"
+    ]
+    assert report["psnr"] is None
+
+
+def test_the_widest_floats_are_stored(segtool):
+    values = (photo(20, 20) / 127.5 - 1).astype(np.float32) * np.float32(3e38)
+    segtool(
+        "encode",
+        save_tiff(Path("a.tif"), values, photometric="rgb"),
+        "--out",
+        "a.code",
+        "--psnr",
+        "40",
+    )
+    segtool("decode", "a.code", "--out", "b.tif")
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), values)
+
+
+def test_a_pngs_text_is_kept_unless_stripped(segtool):
+    (text := PngImagePlugin.PngInfo()).add_text("Author", "Ada")
+    text.add_text("Title", "A view", zip=True)
+    segtool("encode", save(Path("a.png"), photo(9, 9), pnginfo=text), "--out", "a.code")
+    segtool("decode", "a.code", "--out", "b.png")
+    segtool("decode", "a.code", "--out", "c.png", "--strip")
+    assert Image.open("b.png").text == {"Author": "Ada", "Title": "A view"}
+    assert not Image.open("c.png").text
+
+
+def test_it_says_what_a_code_holds_and_lacks(segtool):
+    Image.fromarray(photo(9, 12)).convert("CMYK").save("a.tif")
+    assert (
+        "keep the original" in segtool("encode", "a.tif", "--out", "a.code", "--max-error", "3").err
+    )
+    code = segtool("info", "a.code", "--json").json["code"]
+    assert (code["width"], code["channels"], code["max_error"], code["psnr"]) == (12, 3, 3, None)
+    assert "entropy" in segtool("decode", "a.code", "--out", "b.tif", "--timings").out
+    assert segtool("encode", "a.tif", "--out", "c.png").fails_with("no picture", 2)

@@ -44,3 +44,10 @@ def nearest(pixels: np.ndarray, colormap: bytes, never: int | None) -> np.ndarra
     parts = np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE))
     chosen = [(lengths - part @ (2 * entries.T)).argmin(1).astype(np.uint8) for part in parts]
     return np.concatenate(chosen).reshape(*pixels.shape[:2], 1)
+
+
+def in_use(pixels: np.ndarray, entries: np.ndarray) -> np.ndarray | None:
+    """(entries, channels): the colour of each, if all of its pixels have the same."""
+    found = np.zeros((int(entries.max()) + 1, pixels.shape[2]), pixels.dtype)
+    found[entries] = pixels
+    return found if np.array_equal(found[entries], pixels) else None

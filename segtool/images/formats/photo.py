@@ -65,7 +65,8 @@ class PhotoReader:
             self._tags = image.getexif()
             self._padding = _READ_AHEAD if image.format in ("JPEG", "MPO") else b""
             grey = image.mode in ("1", "L", "LA") or has_grey_palette(image)
-            alpha = image.has_transparency_data
+            alpha, bits = image.has_transparency_data, image.info.get("bit_depth", 8)
+            self.conversion = "CMYK" if image.mode == "CMYK" else f"{bits}-bit" * (bits > 8)
             self.series = [describe(image, "uint8", grey, alpha, png_colour=_coded_colour(image))]
 
     def described(self) -> list[Series]:

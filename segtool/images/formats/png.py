@@ -3,7 +3,7 @@
 import io
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
@@ -39,7 +39,7 @@ _INCH = 0.0254
 
 class PngReader:
     def __init__(self, path: Path) -> None:
-        self._path, chunks = path, _chunks(path)
+        self._path, chunks = path, dict(_chunks(path, _describes))
         width, height, bits, kind = struct.unpack_from(">IIBB", chunks[b"IHDR"])
         check_size(height, width)
         refuse_animation(int.from_bytes(chunks.pop(b"acTL", b"")[:4]))
@@ -53,7 +53,9 @@ class PngReader:
 
     def described(self) -> list[Series]:
         (series,) = self.series
-        return [series.model_copy(update={"exif": exif.carried(self._tags, *series.size)})]
+        texts = tuple((name.decode(), text) for name, text in _chunks(self._path, _is_comment))
+        tags = exif.carried(self._tags, *series.size)
+        return [series.model_copy(update={"exif": tags, "png_text": texts})]
 
     def read(self, series: int, plane: int) -> Picture:
         samples = imagecodecs.png_decode(self._path.read_bytes())
@@ -83,6 +85,8 @@ def write_png(
     if tags := exif.for_writing(series, holds_resolution=True):
         chunks[b"eXIf"] = tags.removeprefix(b"Exif\0\0")
     file.write(SIGNATURE + _packed(chunks))
+    for name, text in series.png_text:
+        PngImagePlugin.putchunk(file, name.encode(), text)
     for piece in _deflated(samples):
         PngImagePlugin.putchunk(file, b"IDAT", piece)
     file.write(_packed({b"IEND": b""}))
@@ -112,19 +116,25 @@ def _deflated(samples: np.ndarray) -> Iterator[bytes]:
     yield checksum.to_bytes(4)
 
 
-def _chunks(path: Path) -> dict[bytes, bytes]:
-    """Those that describe the picture, wherever they stand."""
-    chunks = {}
+def _chunks(path: Path, wanted: Callable[[bytes, bytes], bool]) -> Iterator[tuple[bytes, bytes]]:
+    """Those that are `wanted`, by their names and how they start, wherever they stand."""
     with path.open("rb") as file:
         file.seek(len(SIGNATURE))
         while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
             name, length, start = head[4:], int.from_bytes(head[:4]), file.tell()
-            wanted = name in (*_DESCRIBING, *_COLOUR, b"acTL")
-            if wanted or (name in _TEXTS and file.read(len(_EXIF_AS_TEXT)) == _EXIF_AS_TEXT):
+            if wanted(name, file.read(len(_EXIF_AS_TEXT))):
                 file.seek(start)
-                chunks[name] = file.read(length)
+                yield name, file.read(length)
             file.seek(start + length + 4)
-    return chunks
+
+
+def _describes(name: bytes, start: bytes) -> bool:
+    return name in (*_DESCRIBING, *_COLOUR, b"acTL") or (name in _TEXTS and start == _EXIF_AS_TEXT)
+
+
+def _is_comment(name: bytes, start: bytes) -> bool:
+    """XMP and raw profiles may hold an orientation or a preview, which would no longer be true."""
+    return name in _TEXTS and not start.startswith((b"Raw profile type", b"XML:com.adobe.xmp"))
 
 
 def _packed(chunks: dict[bytes, bytes]) -> bytes:

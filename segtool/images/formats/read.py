@@ -42,6 +42,8 @@ class ImageFile:
         with self._named():
             self._reader = reader or _open(path, planes)
         self.series = self._reader.series
+        self.conversion: str | None = getattr(self._reader, "conversion", None)
+        """What it holds, if that may be more than the 8-bit RGB that it is read as."""
         self._starts = np.cumsum([0, *(series.planes for series in self.series)])
         self._levels: dict[tuple[str, int], list[list[Levels | None]]] = {}
         self._grain: dict[tuple[str, int], list[Grain]] = {}

@@ -64,6 +64,7 @@ class TiffReader:
         with tifffile.TiffFile(path, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
             self._tiff, self._groups = tiff, _find_groups(tiff, planes)
             self.series = [_describe(tiff, group) for group in self._groups]
+        self.conversion = (other := _other_colours(self._groups[0].key)) and other[0]
 
     def described(self) -> list[Series]:
         every = [

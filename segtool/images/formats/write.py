@@ -54,6 +54,15 @@ def write_image(
             if paletted and first.tiff.colormap and not first.alpha:
                 write_png(file, first, picture.pixels, palette.colours(first.tiff.colormap))
                 return
+            if (
+                suffix == ".png"
+                and picture.entries is not None
+                and picture.hidden is None
+                and not first.alpha
+                and ((colours := palette.in_use(picture.pixels, picture.entries)) is not None)
+            ):
+                write_png(file, first, picture.entries[..., None], colours)
+                return
             deep = suffix == ".png" and first.dtype != "uint8"
             samples = _for_viewing(picture, first, np.dtype(np.uint16 if deep else np.uint8))
             grey = samples.shape[2] <= _GREY_SAMPLES.get(suffix, 0)

@@ -84,6 +84,7 @@ def _like(source: Series, channels: int, dtype: str, colour: bool) -> Series:
     plain: dict[str, object] = {
         "profile": None,
         "png_colour": {},
+        "png_text": (),
         "exif": None,
         "alpha": False,
         "tiff": layout,
