@@ -13,7 +13,6 @@ Result = TypeVar("Result")
 _FEWEST, _MOST = 0.25, 32768.0  # Steps in a range. More would overflow the integers.
 _LEAST_SPARE, _AIMED_SPARE, _MOST_SPARE = 0.002, 0.09, 0.19  # dB above the target.
 _ATTEMPTS = 12
-_USUAL_GAIN = 0.0  # dB, of the whole codec over plain rounding at the same step.
 
 
 class Trial(NamedTuple, Generic[Result]):
@@ -31,10 +30,14 @@ def aimed(
     """
 
     def expected(steps: float) -> float:
-        error = float((rounded(x := sample * steps) - x).square_().mean()) / steps**2
-        return _decibels(allowed, error + min(unit**2 / 12, error))
+        whole = rounded(x := sample * steps)
+        share = max(int(whole.count_nonzero()) / len(whole), 0.001)
+        error = float(x.sub_(whole).square_().mean()) / steps**2
+        # As measured: the fewer values are left, the more of them the encoder drops.
+        usual_gain = 0.12 - 0.035 / share**0.7
+        return _decibels(allowed, error + min(unit**2 / 12, error)) + usual_gain
 
-    low, high, gain, best = _FEWEST, _MOST, _USUAL_GAIN, None
+    low, high, gain, best = _FEWEST, _MOST, 0.0, None
     for number in range(_ATTEMPTS):
         steps = _solved(expected, _AIMED_SPARE - gain, low, high)
         if number > 2 and best:  # The sample is no guide to this picture.

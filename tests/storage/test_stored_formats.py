@@ -11,11 +11,13 @@ from pictures import FIXTURES, read
 from safetensors.torch import load_file
 
 from segtool.bench.baseline import read_profile
+from segtool.images.formats.read import ImageFile
 from segtool.storage.code_file import LATENT
 from segtool.storage.container import read_container
+from segtool.storage.model_file import fingerprint, load
 from segtool.storage.run_folder import read_checkpoint
 
-V1, V2, V3, V4 = (FIXTURES / f"v{number}" for number in (1, 2, 3, 4))
+V1, V2, V3, V4, V5 = (FIXTURES / f"v{number}" for number in range(1, 6))
 CPU = "--device", "cpu"
 
 
@@ -119,6 +121,23 @@ def test_a_version_4_model_and_a_version_3_code(segtool):
         "decode", V4 / "code.safetensors", "--model", V4 / "model.safetensors", "--out", "a.png"
     )
     assert_expected("a.png", V4 / "expected.png")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_codecs_codes_decode_alike_on_every_machine(segtool, fused_backend, threads):
+    assert not segtool("decode", V5 / "codes", "--out", "out", "--threads", threads).code
+    exact = [(Path("out", "exact", path.name), path) for path in (V5 / "in").iterdir()]
+    for ours, theirs in *exact, (Path("out/bounded.tif"), V5 / "expected" / "bounded.tif"):
+        files = ImageFile(ours), ImageFile(theirs)
+        for plane in range(len(files[1])):
+            assert len({file.read(plane).pixels.tobytes() for file in files}) == 1
+    assert_expected("out/photo.png", V5 / "expected" / "photo.png")
+    floats = (read(folder / "floats.tif").pixels for folder in (Path("out"), V5 / "expected"))
+    np.testing.assert_allclose(*floats, atol=0.01)
+
+
+def test_a_codec_that_has_shipped_stays():
+    assert fingerprint(load("builtin:compact")).startswith("f4f4ebc7903d")
 
 
 def test_profile():
