@@ -39,7 +39,8 @@ def main(folder: Path, model: str = "builtin:compact") -> None:
         file = ImageFile(path)
         picture, series = file.read(), file.series[0]
         for psnr in 30, 36, 42, None:
-            timed(("denoise", psnr), denoiser, as_tensor(picture.pixels.copy()) / 255)
+            denoiser(x := as_tensor(picture.pixels.copy()) / 255)  # Its caches are then warm.
+            timed(("denoise", psnr), denoiser, x)
             coded = timed(("encode", psnr), coder.encode, picture, series, BYTE, Aim(psnr))
             timed(("decode", psnr), coder.decode, coded.data, series)
     print(f"{torch.get_num_threads()} threads; mean ms, and passes")
