@@ -34,7 +34,7 @@ test-oldest:
 	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' \
 		> build/oldest/versions.txt
 	build/oldest/env/bin/pip install -q -Cbuild-dir=build/oldest/objects -r build/oldest/versions.txt \
-		. hypothesis pytest scikit-image scikit-learn
+		. hypothesis pytest scikit-learn
 	PYTHONSAFEPATH=1 build/oldest/env/bin/pytest -q
 
 format: .venv/installed-dev
@@ -67,8 +67,8 @@ gpu-check:
 gpu-wheels:
 	$(PYTHON) -m pip download -q --only-binary :all: -d $(or $(WHEELS),build/wheels) \
 		$(if $(VERSION),--python-version $(VERSION)) hypothesis nanobind pytest pytest-xdist scikit-build-core \
-		cmake ninja scikit-image $$(sed -n '/^dependencies/,/^]/p' pyproject.toml \
-		| grep -oE '[a-z]+>=[0-9.]+' | grep -v ^torch)
+		cmake ninja $$(sed -n '/^dependencies/,/^]/p' pyproject.toml \
+		| grep -oE '[a-z-]+>=[0-9.]+' | grep -v ^torch)
 
 .venv/tools:
 	$(PYTHON) -m venv .venv

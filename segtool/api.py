@@ -1,5 +1,6 @@
 """The command line's jobs as Python functions."""
 
+import copy
 import json
 import os
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from segtool.config.file import with_mask_options
 from segtool.data.dataset import Files
 from segtool.devices import choose_device
 from segtool.errors import UsageError
@@ -38,6 +40,8 @@ def train(
     overrides: Mapping[str, object] | None = None,
     targets: Place | Arrays | None = None,
     masks: Place | Arrays | None = None,
+    objects: bool = False,
+    channel: int | str | None = None,
     axes: str | None = None,
     ignore: int | str | None = None,
     names: Sequence[str] = (),
@@ -59,6 +63,8 @@ def train(
         overrides: Changes to the config, such as {"train.crop": 64}.
         targets: What each picture should become. Files are matched by name, and arrays in order.
         masks: Each picture's classes, matched likewise. The model is then a segmenter.
+        objects: Whether to tell the masks' objects apart, in place of learning classes.
+        channel: The one for a segmenter to look at, by its number from 1 or its name.
         axes: Of the arrays, as for `predict`. Targets and masks may lack the C.
         ignore: The masks' value, or colour as "R,G,B", that means unlabelled.
         names: Of the classes, in order.
@@ -105,6 +111,8 @@ def train(
         ignore=None if ignore is None else str(ignore),
         names=tuple(names.split(",") if isinstance(names, str) else names),
         precision=precision,
+        objects=objects,
+        channel=None if channel is None else str(channel),
         arrays=arrays,
     )
     outcome = training.train(
@@ -120,6 +128,7 @@ def predict(
     image: ArrayLike,
     *,
     axes: str | None = None,
+    channel: int | str | None = None,
     tile: int | None = None,
     strength: float = 1.0,
     psnr: float | None = None,
@@ -132,6 +141,7 @@ def predict(
         model: A model, which runs on its own device, or a model's path.
         image: A picture or stack of any real type, in its own units. NaN is no-data.
         axes: A letter for each axis: Y, X, C for channels, and any other for planes.
+        channel: The one for a segmenter to look at, by its number from 1.
         tile: A tile's side in pixels. Smaller saves memory.
         strength: 0 gives the input, and 1 the model's result.
         psnr: The quality, in dB, at which a codec stores it.
@@ -139,10 +149,13 @@ def predict(
         precision: On a GPU, "auto" works in 16-bit floats between the layers.
 
     Returns:
-        A picture with the same axes or, from a segmenter, a mask.
+        A picture with the same axes or, from a segmenter, a mask or numbered objects.
     """
     network = model if isinstance(model, Network) else load(model)
     reader = ArrayReader(np.asarray(image), axes, network.architecture.picture_channels)
+    if channel is not None:
+        network = copy.copy(network)
+        network.config = with_mask_options(network.config, None, str(channel))
     with evaluating(network):
         predictor = Predictor(
             network, Options(strength, psnr=psnr, max_error=max_error), tile, precision

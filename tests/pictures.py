@@ -76,6 +76,18 @@ def cells(seed, side=96):
     return sum(np.exp(-((y - a) ** 2 + (x - b) ** 2) / 2 / r**2) for a, b, r in spots).clip(0, 1)
 
 
+def discs(seed, side=96, radius=7, count=14):
+    """Light from 0 to 1, and its numbered objects. Some touch."""
+    rng, (y, x), centres = np.random.default_rng(seed), np.ogrid[:side, :side], []
+    for centre in rng.uniform(radius, side - radius, (40 * count, 2)):
+        if len(centres) < count and all(np.hypot(*centre - c) > 1.8 * radius for c in centres):
+            centres.append(centre)
+    distances = np.array([np.hypot(y - a, x - b) / radius for a, b in centres])
+    labels = (distances.argmin(0) + 1) * (distances.min(0) < 1)
+    light = (1 - 0.4 * distances.min(0) ** 2) / (1 + np.exp(14 * (distances.min(0).clip(0, 3) - 1)))
+    return light + rng.normal(0, 0.02, light.shape), labels.astype(np.uint16)
+
+
 def rms(values, truth):
     return np.sqrt(np.mean(np.square(values.astype(float) - truth)))
 

@@ -5,7 +5,7 @@ from contextlib import redirect_stderr
 
 import typer
 
-from segtool.cli import bench, codec, denoise, evaluate, info, reconstruct, segment, train
+from segtool.cli import bench, codec, denoise, evaluate, info, plane, reconstruct, segment, train
 from segtool.cli.process import QuietStderr, explain, prepare_process, remarks_as_lines
 from segtool.errors import UsageError
 
@@ -21,6 +21,7 @@ app.command()(train.train)
 app.command()(reconstruct.reconstruct)
 app.command()(denoise.denoise)
 app.command()(segment.segment)
+app.command()(plane.plane)
 app.command()(evaluate.evaluate)
 app.command()(codec.encode)
 app.command()(codec.decode)

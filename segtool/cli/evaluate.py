@@ -16,6 +16,7 @@ def evaluate(
     model: options.Model,
     targets: options.Targets = None,
     masks: options.Masks = None,
+    channel: options.Channel = None,
     ignore: options.Ignore = None,
     noise: Annotated[
         float | None,
@@ -39,11 +40,11 @@ def evaluate(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Score a model by PSNR and SSIM, or a segmenter by IoU and Dice."""
+    """Score a model by PSNR and SSIM, by IoU and Dice, or by F1."""
     if masks and (targets or noise):
         raise UsageError("--masks goes with neither --targets nor --noise")
-    if ignore is not None and not masks:
-        raise UsageError("--ignore needs --masks")
+    if not masks and (ignore, channel) != (None, None):
+        raise UsageError(f"--{'channel' if ignore is None else 'ignore'} needs --masks")
 
     from segtool.files import require_suffix, write_file
     from segtool.storage.outputs import guard
@@ -57,7 +58,7 @@ def evaluate(
     guard([csv, plot], [path, targets, masks], force)
 
     from segtool.cli import output
-    from segtool.config.file import with_ignored
+    from segtool.config.file import with_mask_options
     from segtool.devices import choose_device
     from segtool.inference.curves import measure_curves, plot_curves
     from segtool.inference.evaluate import evaluate
@@ -70,7 +71,7 @@ def evaluate(
     def track(names: list[Path]) -> Iterable[Path]:
         return output.progress(names, len(names), "Evaluating")
 
-    network.config = with_ignored(network.config, ignore)
+    network.config = with_mask_options(network.config, ignore, channel)
     given: Any = {"targets": targets, "masks": masks, "noise": noise, "seed": seed, "track": track}
     asked = Options(psnr=psnr, max_error=max_error, comparisons=math.inf)
     predictor = Predictor(network, asked, precision=precision)

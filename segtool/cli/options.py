@@ -50,11 +50,14 @@ Targets = Annotated[
     Path | None, Option(metavar="PATH", help="What each picture should become, matched by name.")
 ]
 Masks = Annotated[
-    Path | None, Option(metavar="PATH", help="Each picture's classes, matched by name.")
+    Path | None, Option(metavar="PATH", help="Each picture's classes or objects, matched by name.")
 ]
 Ignore = Annotated[
     str | None,
     Option(metavar="VALUE", help="The masks' value, or colour as R,G,B, that means unlabelled."),
+]
+Channel = Annotated[
+    str | None, Option(metavar="N|NAME", help="The one to look at, by number from 1 or by name.")
 ]
 Tile = Annotated[
     int | None, Option(min=1, metavar="N", help="Tile side in pixels. Smaller saves memory.")

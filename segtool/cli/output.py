@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from segtool.files import write_file
+from segtool.files import writing
 from segtool.tables import Line, console, dimensions, plain, show
 
 Item = TypeVar("Item")
@@ -64,8 +64,12 @@ def print_json(document: Any) -> None:
     print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))
 
 
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[dict[str, Any]], columns: list[str] | None = None) -> None:
+    """The `columns` are by default those of the first row."""
+
     def cell(value: Any) -> Any:
+        if not isinstance(value, tuple | list | str):
+            return value
         if isinstance(value, tuple):
             return dimensions(value)
         value = " ".join(value) if isinstance(value, list) else value
@@ -73,10 +77,14 @@ def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
         risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if risky else value
 
-    stream = io.StringIO()
-    writer = csv.writer(stream)
-    writer.writerows([rows[0], *(map(cell, row.values()) for row in rows)])
-    write_file(path, stream.getvalue().encode(errors="backslashreplace"))
+    if columns is None:
+        columns = [*(rows := list(rows))[0]]
+    with writing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
+        writer = csv.writer(text)
+        writer.writerow(map(cell, columns))
+        writer.writerows(map(cell, map(row.get, columns)) for row in rows)
+        text.detach()
 
 
 def machine(hardware: dict[str, str | int]) -> str:

@@ -1,12 +1,13 @@
 """What every command that processes files does: load a model, plan the outputs, run and report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from torch import nn
 
 from segtool.cli import output
+from segtool.config.file import with_mask_options
 from segtool.data.find import Find
 from segtool.devices import choose_device
 from segtool.files import require_suffix
@@ -51,10 +52,12 @@ def loaded(
     model: Path,
     machine: tuple[str | None, int | None, str],
     tile: int | None = None,
+    channel: str | None = None,
     **asked: Any,
 ) -> Predictor:
     """`machine` is the device, the threads and the precision."""
     network = load(model).to(choose_device(*machine[:2]))
+    network.config = with_mask_options(network.config, None, channel)
     return Predictor(network, options_of(**asked), tile, machine[2], command)
 
 
@@ -127,14 +130,18 @@ class Processing:
 
         return self.report(json, show_timings, timings=profile)
 
-    def guard_table(self, path: Path, force: bool) -> None:
+    def guard_tables(self, given: list[Path | None], force: bool) -> None:
         """A table from an unfinished run of this job is its own, and is written again."""
         journal, sources = self.plan.journal, [job.source for job in self.plan.jobs]
-        require_suffix(path, ".csv")
-        guard([path], sources, force, journal.own(None, [path]) if journal else [])
+        for path in (paths := [*filter(None, given)]):
+            require_suffix(path, ".csv")
+        own = [each for path in paths if journal for each in journal.own(None, [path])]
+        guard(paths, sources, force, own)
 
-    def write_table(self, path: Path) -> None:
-        output.write_csv(path, [row for report in self._reports for row in report.rows()])
+    def write_table(
+        self, path: Path, rows: Iterable[dict[str, Any]], columns: list[str] | None = None
+    ) -> None:
+        output.write_csv(path, rows, columns)
         if (journal := self.plan.journal) and len(self._reports) < len(self.plan.jobs):
             journal.note(None, [path], "")
 

@@ -31,6 +31,10 @@ def train(
     ] = None,
     targets: options.Targets = None,
     masks: options.Masks = None,
+    objects: Annotated[
+        bool, Option("--objects", help="Learn to tell the masks' objects apart.")
+    ] = False,
+    channel: options.Channel = None,
     ignore: options.Ignore = None,
     names: Annotated[
         str | None,
@@ -62,7 +66,18 @@ def train(
     budget = steps, minutes, seed, resume
     guides = masks, ignore, classes
     asked = Asked(
-        tuple(paths), out, config, settings, targets, *budget, timings, init, *guides, precision
+        tuple(paths),
+        out,
+        config,
+        settings,
+        targets,
+        *budget,
+        timings,
+        init,
+        *guides,
+        precision,
+        objects,
+        channel,
     )
     early.check_run(asked)
 

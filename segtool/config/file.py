@@ -61,10 +61,15 @@ def read_overrides(overrides: Iterable[str]) -> Tables:
     return tables
 
 
-def with_ignored(config: Config, ignore: str | None) -> Config:
-    if ignore is None:
-        return config
-    return parse_config(merged(config.model_dump(), {"masks": {"ignore": ignore}}), "--ignore")
+def with_mask_options(config: Config, ignore: str | None, channel: str | None) -> Config:
+    """Those that are given take the place of what the model remembers."""
+    for option, changes in (
+        ("ignore", {"ignore": ignore}),
+        ("channel", {"channel": channel, "channel_name": None}),
+    ):
+        if changes[option] is not None:
+            config = parse_config(merged(config.model_dump(), {"masks": changes}), f"--{option}")
+    return config
 
 
 def merged(tables: Tables, changes: Tables) -> Tables:

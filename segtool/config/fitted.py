@@ -103,9 +103,34 @@ class FittedMasks(Section):
     """What `ignore` stood for in the training masks."""
     snapped: bool = False
     sparse: bool = False
-    """The masks are strokes, which leave most pixels unlabelled."""
+    """The masks are strokes, or a few of the objects, and leave the rest unlabelled."""
+    channel_name: str | None = None
+    """What the training files called `channel`, where that is a number."""
 
     @property
     def shares(self) -> list[float]:
         total = sum(each.pixels for each in self.classes)
         return [each.pixels / total for each in self.classes]
+
+
+class Thresholds(Section):
+    """That turn a network's maps into objects."""
+
+    seed: Annotated[float, Field(gt=0, le=0.85)] = 0.45
+    """An object starts where the depth is above this."""
+    lone: Annotated[float, Field(gt=0, lt=1)] = 0.35
+    """A lump with no seed is an object too, if its depth reaches this."""
+    least_area: Annotated[int, Field(ge=1)] = 1
+
+
+class FittedObjects(Thresholds):
+    """Lengths and areas are in the files' pixels."""
+
+    count: Annotated[int, Field(ge=0)] = 0
+    """In the training masks."""
+    diameter: Annotated[float, Field(ge=0)] = 0.0
+    """Their median."""
+    background: float = 0.0
+    """Where a usual picture's median lies in its range."""
+    tuned: list[Literal["lone", "seed", "least_area"]] = []
+    """The thresholds that are chosen on held-out pictures."""

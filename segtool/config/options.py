@@ -45,6 +45,17 @@ class MaskOptions(Section):
     ignore: int | Colour | None = None
     names: list[str] = []
     objects: bool | None = None
+    channel: Annotated[int, Field(ge=1)] | Annotated[str, Field(min_length=1)] | None = None
+    """The one to segment, by its number from 1 or its name. Or "all"."""
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _number_or_name(cls, given: object) -> object:
+        if not isinstance(given, str):
+            return given
+        if given.strip() == "0":
+            raise ValueError("channels are numbered from 1")
+        return int(given) if given.strip().isdecimal() else given.strip()
 
     @field_validator("ignore", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from segtool.config.architecture import Architecture
-from segtool.config.fitted import FittedMasks, FittedNoise, InputRanges, OutputRanges
+from segtool.config.fitted import FittedMasks, FittedNoise, FittedObjects, InputRanges, OutputRanges
 from segtool.config.options import DataOptions, MaskOptions, NoiseOptions, TrainOptions
 from segtool.config.section import Section
 from segtool.errors import SegtoolError
@@ -30,6 +30,7 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
     masks: MasksConfig = MasksConfig()
+    objects: FittedObjects = FittedObjects()
     input: InputRanges = InputRanges()
     output: OutputRanges = OutputRanges()
 

@@ -13,22 +13,24 @@ import numpy as np
 import torch
 
 from segtool.data.example import Example, Prepare
-from segtool.data.find import Found, Warn, comparable
-from segtool.errors import SegtoolError, remark
+from segtool.data.find import Found, Target, Warn, comparable
+from segtool.errors import SegtoolError, UsageError, remark
 from segtool.files import identity
 from segtool.images.formats.read import ImageFile, require_aligned
+from segtool.images.formats.some_planes import SomePlanes
+from segtool.images.formats.suffixes import plane_in
 
 Item = TypeVar("Item")
 Files = tuple[ImageFile, ImageFile | None]
 Spares = Callable[[Iterator[Example]], bool]
 
-_MOST_HELD_OUT, _HELD_OUT_SIDE = 12, 384
+_HELD_OUT_SIDE = 384
 _HEADERS_READ, _SAMPLED, _FEWEST_SCORED = 4000, 24, 3
 
 
 class Source(NamedTuple):
     path: Path
-    target: Path | None
+    target: Target
     plane: int = 0
 
 
@@ -70,6 +72,8 @@ class Dataset:
         try:
             file, target = self._stacks.get(source.path) or open_pair(source.path, source.target)
             return take(file, target, source.plane % len(file))
+        except UsageError:
+            raise
         except SegtoolError as error:
             if str(error) not in self._said:
                 self._said.add(str(error))
@@ -83,9 +87,16 @@ class Dataset:
         taken = (self.take(source, take) for source in self.sources)
         return list(islice((item for item in taken if item is not None), count))
 
-    def narrow(self, keep: Callable[[ImageFile, ImageFile | None, int], bool], why: str) -> None:
-        """Quietly drops the planes of stacks that it is not to `keep`."""
-        kept = [s for s in self.sources if s.path not in self._stacks or self.take(s, keep)]
+    def narrow(
+        self,
+        keep: Callable[[ImageFile, ImageFile | None, int], bool],
+        why: str,
+        every: bool = False,
+    ) -> None:
+        """Quietly drops the planes that it is not to `keep`: of stacks, or of `every` file."""
+        kept = [
+            s for s in self.sources if not (every or s.path in self._stacks) or self.take(s, keep)
+        ]
         if not kept:
             raise SegtoolError(f"{self._name}: {why}")
         self.pixels, self.nbytes = (
@@ -94,14 +105,14 @@ class Dataset:
         self.sources = kept
 
     def hold_out(
-        self, share: float, prepare: Prepare, spares: Spares | None
+        self, share: float, prepare: Prepare, spares: Spares | None, most: int = 12
     ) -> list[tuple[Source, Example]]:
         """The middle of each validation picture. Those leave `sources`, so they must be ones that
         training `spares`. Without that, they stay."""
-        count = min(_MOST_HELD_OUT, max(1, round(share * len(self.sources))))
+        count = min(most, max(1, round(share * len(self.sources))))
         scored, taken = self._chosen(count, prepare, spares) if spares else ([], set())
         if not (held := list(islice(self._readable(scored, prepare), count))):
-            count = min(_MOST_HELD_OUT, max(count, _FEWEST_SCORED))
+            count = min(most, max(count, _FEWEST_SCORED))
             return self.required(list(islice(self._readable(self.sources, prepare), count)))
         self.holds_out, rest = True, [source for source in self.sources if source not in taken]
         self.shared = next(self._readable(rest, prepare), None) is None
@@ -185,19 +196,25 @@ class Dataset:
                 yield source, _middle(example)
 
 
-def open_pair(path: Path, target: Path | None) -> Files:
+def open_pair(path: Path, target: Target) -> Files:
+    file = ImageFile(path)
     if target is None:
-        return ImageFile(path), None
-    files = (file := ImageFile(path)), ImageFile(target, planes=len(file))
-    require_aligned(*files)
-    return files
+        return file, None
+    if isinstance(target, Path):
+        other = ImageFile(target, planes=len(file))
+        if not (len(other) == 1 < len(file) and plane_in(target)):
+            require_aligned(file, other)
+            return file, other
+        target = (target,)
+    return file, ImageFile(target[0], SomePlanes(file, target))
 
 
 def _stamp(source: Source, arrays: Files | None) -> list[int]:
     if arrays:
         planes = (file.read(n).pixels for file in arrays if file for n in range(len(file)))
         return [zlib.crc32(plane.tobytes()) for plane in planes]
-    states = (path.stat() for path in source[:2] if isinstance(path, Path) and path.exists())
+    paths = source.path, *(source.target if isinstance(source.target, tuple) else [source.target])
+    states = (path.stat() for path in paths if path and path.exists())
     return [number for state in states for number in (state.st_size, state.st_mtime_ns)]
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from segtool.errors import SegtoolError, first_line, remark
 from segtool.files import identity
-from segtool.images.formats.suffixes import HEIC_SUFFIXES, WRITABLE
+from segtool.images.formats.suffixes import HEIC_SUFFIXES, WRITABLE, plane_in
 
 SUFFIXES = frozenset((*WRITABLE, *HEIC_SUFFIXES, ".jpe", ".jfif", ".fz"))
 RUN_MARK, RUN_PICTURES = ".segtool-run", ("curve.png", "preview.png")
@@ -67,7 +67,9 @@ _UNREADABLE = frozenset(
 
 Guide = Literal["targets", "masks"] | None
 """The files that say what each picture should become."""
-Found = dict[Path, tuple[Path, Path | None]]
+Target = Path | tuple[Path, ...] | None
+"""Several are masks for single planes of a stack."""
+Found = dict[Path, tuple[Path, Target]]
 """Each picture and its guide, by name."""
 Warn = Callable[[str], None]
 Find = Callable[[Path, Warn], list[Path]]
@@ -188,7 +190,9 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         matches = next((t[key] for group in tables for key in keys for t in group if key in t), [])
         claimed.update(matches)
         matches = [other for other in matches if other.name == path.name] or matches
-        if len(matches) == 1:
+        if matches and all(map(plane_in, matches)) and not plane_in(path):
+            pairs[name] = path, tuple(matches)
+        elif len(matches) == 1:
             pairs[name] = path, matches[0]
             guessed += [name] * (not any(key in exact or key in marked for key in keys))
         elif matches:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from xml.dom import minidom
+from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 
 from segtool.images.series import FitsLayout, Series
 
@@ -95,6 +97,20 @@ def one_plane(series: Series, first: Series) -> Series:
     elif old.dialect != "ome" or series is not first:
         changes |= {"description": None, "dialect": "shaped" if kept else "plain"}
     return series.model_copy(update={"planes": 1, "tiff": old.model_copy(update=changes)})
+
+
+def imagej_keys(series: Series) -> dict[str, Any]:
+    if series.tiff.dialect != "imagej" or not series.tiff.description:
+        return {}
+    return tifffile.tifffile.imagej_description_metadata(series.tiff.description.decode("latin-1"))
+
+
+def ome_pixels(series: Series) -> list[ElementTree.Element]:
+    """The XML's elements for the images of its size."""
+    if series.tiff.dialect != "ome" or not series.tiff.description:
+        return []
+    every = ElementTree.fromstring(series.tiff.description).findall(".//{*}Pixels")
+    return [e for e in every if {int(e.get(f"Size{a}", 0)) for a in "XY"} == set(series.size)]
 
 
 def imagej_text(text: bytes, keeps: Callable[[bytes], bool], counts: dict[bytes, int]) -> bytes:

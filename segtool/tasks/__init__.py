@@ -3,7 +3,7 @@
 from segtool.config.tables import Config
 from segtool.data.find import Guide
 from segtool.errors import SegtoolError, UsageError
-from segtool.tasks import compress, denoise, pairs, reconstruct, segment, self_denoise
+from segtool.tasks import compress, denoise, objects, pairs, reconstruct, segment, self_denoise
 from segtool.tasks.parts import Task
 
 _TASKS = {
@@ -12,6 +12,7 @@ _TASKS = {
     "self-denoise": self_denoise.TASK,
     "pairs": pairs.TASK,
     "segment": segment.TASK,
+    "objects": objects.TASK,
     "compress": compress.TASK,
 }
 

@@ -17,7 +17,7 @@ from segtool.images.formats.array import ArrayReader
 from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture
 from segtool.images.series import Series
-from segtool.images.values.conversion import Conversion, Pass
+from segtool.images.values.conversion import Channels, Conversion, Pass
 from segtool.tables import Line
 from segtool.tasks.rates import Rates
 
@@ -54,6 +54,11 @@ class Plane(NamedTuple):
     """What is added to the pixels, unclipped, before the network sees them."""
     is_decoded: bool = False
     """The network starts from a code, and the pixels are only what went around it."""
+
+    @property
+    def source(self) -> Channels:
+        """Of its first pass."""
+        return self.conversion.passes[0].source
 
 
 class Output(NamedTuple):
@@ -131,6 +136,10 @@ class Head(ABC):
 
     @abstractmethod
     def show(self, reports: list[Any], out: Path) -> Shown: ...
+
+    def measurements(self, reports: list[Any]) -> Iterator[dict[str, Any]]:
+        """A row of empty cells with every column, then one for each object that was written."""
+        raise NotImplementedError
 
     @abstractmethod
     def scorer(self, guide: Guide, noisy: bool) -> Scorer: ...

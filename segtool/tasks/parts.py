@@ -63,6 +63,8 @@ class Loss(NamedTuple):
 class Fitting(ABC):
     """How the task's files meet the network."""
 
+    most_held_out = 12
+
     def __init__(self, config: Config) -> None:
         self.config = config
 
@@ -160,7 +162,8 @@ class Objective(ABC):
         """The metric that a mean loss, or a mean tally, stands for."""
 
     @abstractmethod
-    def validate(self, model: Model, held_out: list[Any]) -> float: ...
+    def validate(self, model: Model, held_out: list[Any]) -> float:
+        """It may fit thresholds in `config`, which is saved with the model."""
 
     @abstractmethod
     def fault(self, network: Network, held_out: list[Any], settled: bool) -> str | None:

@@ -1,12 +1,14 @@
 """Fitting one range to a dataset, and choosing the range for a file."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from segtool.config.draft import Draft
 from segtool.config.tables import Config
 from segtool.data.dataset import Dataset, Kind
 from segtool.images.formats.read import ImageFile
+from segtool.images.series import Series
 from segtool.images.values.levels import (
     BYTE,
     Levels,
@@ -20,15 +22,22 @@ from segtool.images.values.levels import (
 HEADROOM = 1.0
 _STRAYING = 0.25  # Of a range: how far outside it a picture's median may lie.
 
+Choose = Callable[[ImageFile, Series], int | None]
+"""Gives the one channel that counts, if not all do."""
 
-def fit_input(draft: Draft, dataset: Dataset) -> None:
+
+def fit_input(draft: Draft, dataset: Dataset, choose: Choose | None = None) -> None:
     config = draft.config
-    ranges = fit_ranges(dataset, False, config.input.ranges, config.train.input_bits)
+    ranges = fit_ranges(dataset, False, config.input.ranges, config.train.input_bits, choose)
     draft.config = config.changed("input", ranges=ranges)
 
 
 def fit_ranges(
-    dataset: Dataset, of_targets: bool, given: dict[Any, list[float]], bits: int | None
+    dataset: Dataset,
+    of_targets: bool,
+    given: dict[Any, list[float]],
+    bits: int | None,
+    choose: Choose | None = None,
 ) -> dict[Any, list[float]]:
     """One for each type of file in the dataset, unless it is `given` or set by `bits`."""
     kinds = dataset.targets if of_targets else dataset.inputs
@@ -39,7 +48,9 @@ def fit_ranges(
         file = target if of_targets and target else file
         series = file.series_of(plane)
         if series.dtype not in ranges:
-            measured[series.dtype].append(overall(file.levels(series)))
+            measured[series.dtype].append(
+                of_channel(file.levels(series), choose and choose(file, series))
+            )
         return True
 
     if any(kind.dtype not in ranges for kind in kinds):
@@ -47,6 +58,10 @@ def fit_ranges(
     ranges |= {dtype: list(enclosing(typical(group), dtype)) for dtype, group in measured.items()}
     present = {kind.dtype for kind in kinds}
     return {d: [*map(float, ends)] for d, ends in ranges.items() if d in present or d != "uint8"}
+
+
+def of_channel(levels: list[Levels | None], channel: int | None) -> Levels | None:
+    return overall(levels) if channel is None else levels[channel]
 
 
 def fixed_range(config: Config, dtype: str) -> Range | None:

@@ -38,6 +38,8 @@ class Asked:
     ignore: str | None = None
     names: tuple[str, ...] = ()
     precision: str = "auto"
+    objects: bool = False
+    channel: str | None = None
     arrays: "Mapping[Path, Files] | None" = None
     """Pictures in memory, with their guides. `paths`, `targets` and `masks` are then mere names."""
 
@@ -52,6 +54,10 @@ class Asked:
             raise UsageError("the minutes or steps must be above 0")
         if not (self.resume or self.masks) and (self.ignore is not None or self.names):
             raise UsageError("--ignore and --names need --masks")
+        if not (self.resume or self.masks) and (self.objects or self.channel):
+            raise UsageError("--objects and --channel need --masks")
+        if self.objects and self.names:
+            raise UsageError("--names is for classes, and --objects has none")
         chosen, name = self._chosen(), self.config or self.usual_preset
         if not (self.resume or self.init):  # Otherwise the stored config is the base.
             parse_config(merged(read_tables(name) if name in preset_names() else {}, chosen), name)
@@ -62,7 +68,7 @@ class Asked:
 
     @property
     def usual_preset(self) -> str:
-        return _USUAL_PRESETS[self._guide]
+        return "objects" if self.objects else _USUAL_PRESETS[self._guide]
 
     @property
     def _guide(self) -> Guide:
@@ -73,9 +79,10 @@ class Asked:
         file = read_tables(self.config) if self.config and self.config not in preset_names() else {}
         if other_network:
             file.pop("model", None)
-        masks = {"ignore": self.ignore, "names": list(self.names) or None}
+        masks = {"ignore": self.ignore, "names": list(self.names) or None, "channel": self.channel}
         given = {key: value for key, value in masks.items() if value is not None}
-        return merged(merged(file, read_overrides(self.overrides)), {"masks": given})
+        task = {"train": {"task": "objects"}} if self.objects else {}
+        return merged(merged(file, read_overrides(self.overrides)), {"masks": given} | task)
 
 
 def usual_folder(path: Path) -> Path:

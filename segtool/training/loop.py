@@ -216,6 +216,7 @@ class Trainer:
         run.history[-1].validation = score
         best = run.best.validation if run.best and self.metric.ranks else None
         if best is None or score >= best:
+            self.model.config = self.objective.config
             save(self.model, self.folder / MODEL_FILE)
             run.best = run.history[-1]
 

@@ -129,7 +129,8 @@ def prepare(
         needed = costs.memory(config.model, config.train.batch, crop, crop, training=True)
         require_memory(device, needed, f"a batch of {config.train.batch} crops of {crop}x{crop}")
         spares = fitting.spares if task.objective.metric.ranks and config.train.validation else None
-        held = dict(dataset.hold_out(config.train.validation, fitting.example, spares))
+        share, most = config.train.validation, fitting.most_held_out
+        held = dict(dataset.hold_out(share, fitting.example, spares, most))
         cache = Cache(dataset, fitting.example, config, run.seed, run.cache, run.steps is not None)
         stack.enter_context(closing(cache))
 

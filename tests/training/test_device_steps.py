@@ -20,7 +20,7 @@ from segtool.training.train import train
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
-TASKS = ["default", "denoise", "poisson", "self-denoise", "pairs", "segment", "compact"]
+TASKS = ["default", "denoise", "poisson", "self-denoise", "pairs", "segment", "objects", "compact"]
 STEPS = 24
 
 
@@ -40,6 +40,7 @@ def trained(photos, tmp_path, monkeypatch):
             "compact": {"config": "compact", "overrides": SMALL_CODEC},
             "pairs": {"targets": photos},
             "segment": {"masks": mask_folder(photos)},
+            "objects": {"masks": mask_folder(photos), "objects": True},
         }.get(task, {"config": task})
         out, remarks = tmp_path / f"run-{replays}", []
         calls.clear()

@@ -4,11 +4,11 @@ import math
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
 
 import tifffile
 
 from segtool.errors import remark
+from segtool.images.description import imagej_keys, ome_pixels
 from segtool.images.formats.exif import is_photograph
 from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
@@ -23,6 +23,8 @@ class PixelSize(NamedTuple):
     area: float
     unit: str
     """Of length."""
+    aspect: float = 1.0
+    """A pixel's width over its height."""
 
 
 def pixel_size(file: ImageFile) -> PixelSize | None:
@@ -37,8 +39,12 @@ def _of_series(path: Path, series: Series) -> PixelSize | None:
     with suppress(ValueError, LookupError, ArithmeticError):  # Nonsense says nothing.
         size = _of_map(path, series) or _of_ome(series) or _of_imagej(series) or _of_scan(series)
         if size and 0 < size.area < math.inf:
-            return size._replace(unit="\N{MICRO SIGN}m") if size.unit in _MICRONS else size
+            return size._replace(unit=unit_name(size.unit))
     return None
+
+
+def unit_name(stored: str) -> str:
+    return "\N{MICRO SIGN}m" if stored in _MICRONS else stored
 
 
 def _of_map(path: Path, series: Series) -> PixelSize | None:
@@ -54,37 +60,33 @@ def _of_map(path: Path, series: Series) -> PixelSize | None:
     else:
         (a, down, *_), (_, row, _, _, north, *_) = keys["ModelPixelScale"], keys["ModelTiepoint"]
         b, c, d, top = 0, 0, -down, north + down * row
-    area = float(abs(a * d - b * c))
+    area, aspect = float(abs(a * d - b * c)), math.hypot(a, c) / math.hypot(b, d)
     if (
         keys.get("ProjectedCSTypeGeoKey") == _WEB_MERCATOR
     ):  # Its metres are true only at the equator.
         middle = top + (c * series.width + d * series.height) / 2
-        return PixelSize(area / math.cosh(middle / _EARTH_RADIUS) ** 2, "m")
-    return PixelSize(area, _GEO_UNITS.get(keys.get("ProjLinearUnitsGeoKey", 0), "map unit"))
+        return PixelSize(area / math.cosh(middle / _EARTH_RADIUS) ** 2, "m", aspect)
+    return PixelSize(area, _GEO_UNITS.get(keys.get("ProjLinearUnitsGeoKey", 0), "map unit"), aspect)
 
 
 def _of_ome(series: Series) -> PixelSize | None:
-    if series.tiff.dialect != "ome" or not series.tiff.description:
-        return None
     sizes = set()
-    for pixels in ElementTree.fromstring(series.tiff.description).findall(".//{*}Pixels"):
-        if {int(pixels.attrib[f"Size{axis}"]) for axis in "XY"} == set(series.size):
-            x, y = (float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "XY")
-            across, down = (pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "XY")
-            sizes.add(PixelSize(x * y, across) if x * y and across == down else None)
+    for pixels in ome_pixels(series):
+        x, y = (float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "XY")
+        across, down = (pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "XY")
+        sizes.add(PixelSize(x * y, across, x / y) if x * y and across == down else None)
     return sizes.pop() if len(sizes) == 1 else None
 
 
 def _of_imagej(series: Series) -> PixelSize | None:
     if not (series.tiff.dialect == "imagej" and (resolution := series.resolution)):
         return None
-    keys = tifffile.tifffile.imagej_description_metadata(
-        (series.tiff.description or b"").decode("latin-1")
-    )
+    keys = imagej_keys(series)
     # ImageJ calls any nominal resolution a calibration, in inches.
     if (unit := str(keys.get("unit", "pixel"))).startswith(("pixel", "inch")) or "yunit" in keys:
         return None
-    return PixelSize(math.prod(length / n for n, length in (resolution.x, resolution.y)), unit)
+    x, y = (length / n for n, length in (resolution.x, resolution.y))
+    return PixelSize(x * y, unit, x / y)
 
 
 def _of_scan(series: Series) -> PixelSize | None:
@@ -93,4 +95,4 @@ def _of_scan(series: Series) -> PixelSize | None:
         return None
     per_inch, unit = (25400, "um") if min(dpi) > 2500 else (25.4, "mm")
     remark(f"areas come from the files' resolution of {dpi[0]:.0f} dpi, as in a scan")
-    return PixelSize(per_inch**2 / math.prod(dpi), unit)
+    return PixelSize(per_inch**2 / math.prod(dpi), unit, dpi[1] / dpi[0])

@@ -1,9 +1,9 @@
 """An image file of any format, as series of planes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -18,6 +18,8 @@ from segtool.images.picture import Picture
 from segtool.images.series import Series
 from segtool.images.values.grain import Grain, measure_grain
 from segtool.images.values.levels import Levels, Range, enclosing, measure, overall, typical
+
+Result = TypeVar("Result")
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLANES_MEASURED = 9
@@ -45,8 +47,7 @@ class ImageFile:
         self.conversion: str | None = getattr(self._reader, "conversion", None)
         """What it holds, if that may be more than the 8-bit RGB that it is read as."""
         self._starts = np.cumsum([0, *(series.planes for series in self.series)])
-        self._levels: dict[tuple[str, int], list[list[Levels | None]]] = {}
-        self._grain: dict[tuple[str, int], list[Grain]] = {}
+        self._surveys: dict[tuple[object, str, int], Any] = {}
         self._last: tuple[int, Picture] | None = None
 
     def __len__(self) -> int:
@@ -82,10 +83,7 @@ class ImageFile:
 
     def plane_levels(self, series: Series) -> list[list[Levels | None]]:
         """Of some planes from the first to the last, and of none if they are bytes."""
-        kind = series.dtype, series.channels
-        if kind not in self._levels and series.dtype != "uint8":
-            self._levels[kind] = [*map(measure, self._sample(kind))]
-        return self._levels.get(kind, [])
+        return [] if series.dtype == "uint8" else self.surveyed(series, _each_measured)
 
     def range(self, series: Series) -> Range:
         """The file's own, whatever the model: the one for scoring and showing it."""
@@ -93,9 +91,14 @@ class ImageFile:
 
     def grain(self, series: Series) -> list[Grain]:
         """Of each channel, over the planes that are like those of `series`."""
-        if (kind := (series.dtype, series.channels)) not in self._grain:
-            self._grain[kind] = measure_grain(self._sample(kind))
-        return self._grain[kind]
+        return self.surveyed(series, measure_grain)
+
+    def surveyed(self, series: Series, survey: Callable[[Iterator[Picture]], Result]) -> Result:
+        """Of some planes like those of `series`. It is worked out only once."""
+        if (key := (survey, series.dtype, series.channels)) not in self._surveys:
+            self._surveys[key] = survey(self._sample(key[1:]))
+        found: Result = self._surveys[key]
+        return found
 
     def holds_few_counts(self, series: Series) -> bool:
         """Colour bytes are pictures to view. In other bytes, every channel must be dim."""
@@ -141,9 +144,15 @@ def require_aligned(file: ImageFile, target: ImageFile) -> None:
 
     ours, theirs = ([s.size for s in f.series for _ in range(s.planes)] for f in (file, target))
     if ours != theirs:
+        hint = ". A mask for plane 3 alone is called NAME.plane3.png" * (theirs == ours[:1])
         raise SegtoolError(
             f"{file.path} is {outline(file)}, but its target {target.path} is {outline(target)}"
+            + hint
         )
+
+
+def _each_measured(pictures: Iterator[Picture]) -> list[list[Levels | None]]:
+    return [*map(measure, pictures)]
 
 
 def _open(path: Path, planes: int) -> Reader:

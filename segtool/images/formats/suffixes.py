@@ -1,5 +1,6 @@
 """Which extensions stand for which formats."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +20,12 @@ def lossless_suffix(source: Path) -> str:
     if source.suffix.lower() in (".png", *DEEP_SUFFIXES):
         return source.suffix
     return ".fits" if source.suffix.lower() == ".fz" else ".png"
+
+
+def plane_in(path: Path) -> int | None:
+    """The number, from 1, in a name such as cells.plane12.png."""
+    match = re.search(r"[-_. ]plane(\d+)", path.stem, re.IGNORECASE)
+    return int(match[1]) if match else None
 
 
 def chosen_suffix(format: str | None) -> str | None:

@@ -19,7 +19,9 @@ _GOLDEN_TURN = 0.381966
 def mask_series(source: Series, config: MasksConfig, alpha: bool) -> Series:
     """With the source's planes, pixel size and place on the map."""
     rgb, spare = config.form == "colours", unlabelled(config)
-    series = _like(source, 3 if rgb else 1, config.dtype, rgb).model_copy(update={"alpha": alpha})
+    series = series_like(source, 3 if rgb else 1, config.dtype, rgb).model_copy(
+        update={"alpha": alpha}
+    )
     if config.form == "palette":
         colours = np.zeros((3, 256), np.uint16)
         for swatch in spare, *config.classes:
@@ -31,7 +33,7 @@ def mask_series(source: Series, config: MasksConfig, alpha: bool) -> Series:
 
 
 def chances_series(source: Series, config: MasksConfig) -> Series:
-    series = _like(source, len(config.classes), "float32", False)
+    series = series_like(source, len(config.classes), "float32", False)
     return with_nodata(series, np.nan if source.nodata is not None or source.tiff.masked else None)
 
 
@@ -78,7 +80,7 @@ def overlaid(values: np.ndarray, labels: np.ndarray, config: MasksConfig) -> np.
     return np.asarray(shown + opacity[labels, None] * (colours[labels] - shown))
 
 
-def _like(source: Series, channels: int, dtype: str, colour: bool) -> Series:
+def series_like(source: Series, channels: int, dtype: str, colour: bool) -> Series:
     series = recast(source, channels, dtype, colour)
     layout = series.tiff.model_copy(update={"masked": False})
     plain: dict[str, object] = {

@@ -64,6 +64,12 @@ class Conversion(Facts):
     def channels(self) -> int:
         return self.passes[-1].result.stop
 
+    def of_channel(self, number: int) -> Self:
+        """Its one pass takes only that channel."""
+        source, result = self.passes[0]
+        trip = Pass(Channels(number, number + 1, source.range), result)
+        return self.model_copy(update={"passes": (trip,)})
+
     def result_range(self, own: Range) -> Range:
         """The one to show a result in, if its source is shown in `own`."""
         source, result = self.passes[0]

@@ -25,7 +25,9 @@ _KEPT_MARKS = 1024
 _SPARSE = 0.25  # Masks that label less of their pictures count as strokes.
 _COMPACT = 3  # An object is at most this many times as spread out as a disc is.
 _MANY_OBJECTS, _FEW_OBJECTS = 9, 5
-_OBJECTS = "add --set masks.objects=true to learn objects against background"
+_OBJECTS = (
+    "add --objects to tell them apart, or --set masks.objects=true to learn them as one class"
+)
 
 
 class Census(NamedTuple):

@@ -7,8 +7,8 @@ from segtool.config.tables import Config
 from segtool.errors import remark
 from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
-from segtool.images.values.levels import Levels, Range, enclosing, overall
-from segtool.tasks.value_ranges import HEADROOM, fixed_range, stored_range
+from segtool.images.values.levels import Levels, Range, enclosing
+from segtool.tasks.value_ranges import HEADROOM, fixed_range, of_channel, stored_range
 
 MOST_GAIN, MOST_OFFSET = 2.0, 0.25
 """That training tries. The offset is a share of the range."""
@@ -16,8 +16,8 @@ _FAINTEST = 1.5  # In standard deviations of the training pictures.
 _STRUCTURED = 3  # Noise reaches as far on one side of its median as on the other.
 
 
-def range_for(config: Config, file: ImageFile, series: Series) -> Range:
-    ranges, levels = config.input.ranges, overall(file.levels(series))
+def range_for(config: Config, file: ImageFile, series: Series, channel: int | None) -> Range:
+    ranges, levels = config.input.ranges, of_channel(file.levels(series), channel)
     scale = fixed_range(config, series.dtype) or stored_range(ranges, series.dtype)
     if scale is None:
         known = (Range(*ends) for dtype, ends in ranges.items() if dtype != "uint8")
@@ -28,7 +28,7 @@ def range_for(config: Config, file: ImageFile, series: Series) -> Range:
             f"{scale.white:g} as their range. Check the masks of nearly empty frames"
         )
         return scale
-    planes = [*map(overall, file.plane_levels(series))]
+    planes = [of_channel(each, channel) for each in file.plane_levels(series)]
     if odd := next((each for each in planes if _how_beyond(config, each, scale)), None):
         what = f"part of {file.path}" if len(planes) > 1 else file.path
         remark(

@@ -1,13 +1,13 @@
 """The classes, and a network from the pictures to those."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
-from segtool.config.architecture import MOST_CHANNELS
 from segtool.config.draft import Draft
 from segtool.config.tables import Config
 from segtool.data.dataset import Dataset
@@ -15,12 +15,19 @@ from segtool.data.example import Example
 from segtool.errors import SegtoolError
 from segtool.images.formats.read import ImageFile
 from segtool.images.masks.read import read_mask
-from segtool.images.picture import as_values
+from segtool.images.picture import Picture, as_values
 from segtool.images.series import Series
 from segtool.images.values.conversion import Channels, Conversion, Pass
+from segtool.images.values.levels import Range
 from segtool.images.values.tensors import adapted, entered
 from segtool.tasks import value_ranges
 from segtool.tasks.parts import Fitting
+from segtool.tasks.segment.channels import (
+    channel_for,
+    channel_remark,
+    fit_channels,
+    inherit_channel,
+)
 from segtool.tasks.segment.classes import Census, find_classes, labels_of, take_census
 from segtool.tasks.segment.example import LabelledExample, anchors, reduced
 from segtool.tasks.segment.exposure import range_for
@@ -59,6 +66,7 @@ class MaskFitting(Fitting):
         masks = earlier.masks
         names = [f"{each.text}={each.name}" for each in masks.classes if each.name != each.text]
         draft.fit("masks", ignore=masks.ignore, objects=masks.objects, names=names)
+        inherit_channel(draft, masks)
 
     @classmethod
     def fit(cls, draft: Draft, dataset: Dataset) -> None:
@@ -70,16 +78,13 @@ class MaskFitting(Fitting):
                 "masks", names=[n for n in draft.config.masks.names if n.partition("=")[0] in texts]
             )
         draft.require("masks", **find_classes(planes, draft.config.masks))
-        draft.fit("train", validation=_HELD_OUT_SHARE * (len(planes) >= _FEWEST_TO_HOLD_OUT))
-        _fit_ends(draft, dataset)
+        fit_ends(draft, dataset, len(draft.config.masks.classes), len(planes))
+        value_ranges.fit_input(draft, dataset, partial(channel_for, draft.config))
         looked = dataset.required(dataset.sample(cls(draft.config)._look))
         labels, grains, moments = zip(*looked, strict=True)
         photographs = any(kind.colour for kind in dataset.inputs)
         fit_to_shapes(draft, list(labels), np.sum(grains, 0), photographs)
-        if not draft.keeps("means"):
-            means, squares = np.mean(moments, 0)
-            spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
-            draft.fit("model", means=means.tolist(), spreads=spreads.tolist())
+        fit_means(draft, moments)
 
     def refitted(self, dataset: Dataset) -> Config:
         found = find_classes(self._censuses(dataset), self._masks.model_copy(update={"names": []}))
@@ -95,44 +100,58 @@ class MaskFitting(Fitting):
         return self.config.changed("masks", classes=classes, sparse=found["sparse"])
 
     def remarks(self) -> list[str]:
-        masks, shrink = self._masks, self.config.model.shrink
+        masks = self._masks
         listed = ", ".join(
             f"{each.name}{f' ({each.text})' * (each.name != each.text)}: {100 * share:.3g}%"
             for each, share in zip(masks.classes, masks.shares, strict=True)
         )
-        size = f"1/{shrink}" if shrink > 1 else "full"
-        turns = _TURNS.get(tuple(masks.turns), "turned as you set")
-        holds_out = self.config.train.validation > 0
         unused = masks.ignore is not None and masks.unlabelled is None
         remarks = {
             f"{self._count} classes, and their shares of the labelled pixels: {listed}": True,
             "the masks have soft edges or JPEG's marks, and are snapped to those": masks.snapped,
             "the masks are strokes, so how much of a class is painted does not count": masks.sparse,
             f"no mask holds {masks.ignore}, so --ignore leaves nothing out": unused,
-            f"working at {size} size, on crops that are {turns}": True,
-            "no picture is held out, so scores are of those trained on": not holds_out,
         }
+        return self._shared_remarks(remarks)
+
+    def _shared_remarks(self, remarks: dict[str, bool]) -> list[str]:
+        shrink, holds_out = self.config.model.shrink, self.config.train.validation > 0
+        size = f"1/{shrink}" if shrink > 1 else "full"
+        turns = _TURNS.get(tuple(self._masks.turns), "turned as you set")
+        remarks = (
+            channel_remark(self.config)
+            | remarks
+            | {
+                f"working at {size} size, on crops that are {turns}": True,
+                "no picture is held out, so scores are of those trained on": not holds_out,
+            }
+        )
         return [remark for remark, holds in remarks.items() if holds]
 
     def conversion(self, file: ImageFile, series: Series) -> Conversion:
-        """Grey and colour pictures suit a model of either."""
-        channels = self.config.model.channels
-        alike = {series.channels, channels} == {1, 3} and (series.colour or series.channels == 1)
-        if series.channels != channels and not alike:
-            raise SegtoolError(
-                f"{file.path} has {series.channels} channels, and this model takes {channels}"
-            )
-        source = Channels(0, series.channels, range_for(self.config, file, series))
-        return Conversion(
+        channel = channel_for(self.config, file, series)
+        count = series.channels if channel is None else 1
+        source = Channels(0, count, self._range(file, series, channel))
+        conversion = Conversion(
             passes=(Pass(source, source),),
             dtype=series.dtype,
             colour=series.colour,
             headroom=value_ranges.HEADROOM,
         )
+        return conversion if channel is None else conversion.of_channel(channel)
+
+    def _range(self, file: ImageFile, series: Series, channel: int | None) -> Range:
+        return range_for(self.config, file, series, channel)
+
+    def _seen(self, file: ImageFile, plane: int) -> tuple[Picture, Conversion]:
+        """With only the channels that the network gets."""
+        conversion, picture = self.conversion(file, file.series_of(plane)), file.read(plane)
+        if (source := conversion.passes[0].source).stop - source.start == picture.channels:
+            return picture, conversion
+        return replace(picture, pixels=source.of(picture.pixels).copy()), conversion.of_channel(0)
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example:
-        conversion = self.conversion(file, file.series_of(plane))
-        picture, labels = file.read(plane), self._labels(file, target, plane)
+        (picture, conversion), labels = self._seen(file, plane), self._labels(file, target, plane)
         if picture.hidden is not None:
             labels[picture.hidden.all(2)] = 0
         counts = np.bincount(labels.ravel(), minlength=self._count + 1)[1:]
@@ -168,27 +187,32 @@ class MaskFitting(Fitting):
     def _look(
         self, file: ImageFile, target: ImageFile | None, plane: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A plane's labels, their grain, and each channel's mean and mean square."""
-        conversion = self.conversion(file, file.series_of(plane))
-        pixels, labels = file.read(plane).filled(), self._labels(file, target, plane)
-        step = 1 + max(labels.shape) // _MEASURED_SIDE
+        """A plane's labels, their grain, and its moments."""
+        (picture, conversion), labels = self._seen(file, plane), self._labels(file, target, plane)
+        pixels = picture.filled()
+        return labels, grain(pixels, labels, self._count), self._moments(pixels, conversion)
+
+    def _moments(self, pixels: np.ndarray, conversion: Conversion) -> np.ndarray:
+        """Each channel's mean and mean square."""
+        step = 1 + max(pixels.shape[:2]) // _MEASURED_SIDE
         some = entered(conversion, pixels[::step, ::step], conversion.passes[0].source)
         x = as_values(adapted(some, self.config.model.channels)).astype(float)
-        return labels, grain(pixels, labels, self._count), np.mean([x, x * x], (1, 2))
+        return np.asarray(np.mean([x, x * x], (1, 2)))
 
     def _labels(self, file: ImageFile, target: ImageFile | None, plane: int) -> np.ndarray:
         assert target is not None
         return labels_of(read_mask(target, plane), self._masks)
 
 
-def _fit_ends(draft: Draft, dataset: Dataset) -> None:
-    usual, channels = draft.config.model.channels, value_ranges.usual_channels(dataset.inputs)
-    if channels > MOST_CHANNELS:
-        raise SegtoolError(f"pictures of {channels} channels: the limit is {MOST_CHANNELS}")
-    if draft.keeps("channels") and {channels, usual} <= {1, 3}:
-        channels = usual
-    if channels != usual:
-        draft.fit("model", means=[], spreads=[])
+def fit_ends(draft: Draft, dataset: Dataset, outputs: int, planes: int) -> None:
+    draft.fit("train", validation=_HELD_OUT_SHARE * (planes >= _FEWEST_TO_HOLD_OUT))
     draft.fit("model", linear=0.0, rounds=1, residual=False, latent_step=None, clamp_input=False)
-    draft.require("model", channels=channels, outputs=len(draft.config.masks.classes))
-    value_ranges.fit_input(draft, dataset)
+    fit_channels(draft, dataset)
+    draft.require("model", outputs=outputs)
+
+
+def fit_means(draft: Draft, moments: Sequence[np.ndarray]) -> None:
+    if not draft.keeps("means"):
+        means, squares = np.mean(moments, 0)
+        spreads = np.sqrt(np.maximum(squares - means**2, _LEAST_SPREAD**2))
+        draft.fit("model", means=means.tolist(), spreads=spreads.tolist())

@@ -21,9 +21,13 @@ def fit_to_shapes(
     draft.fit("masks", turns=safe_turns(planes, grains, photographs))
     if not draft.keeps("shrink"):
         draft.fit("model", shrink=fitting_shrink(planes, len(draft.config.masks.classes)))
-    longest = np.median([max(labels.shape) for labels in planes])
+    fit_crops(draft, [labels.shape for labels in planes])
+
+
+def fit_crops(draft: Draft, sizes: list[tuple[int, int]], most: int = _CROP) -> None:
+    longest = np.median(np.max(sizes, 1))
     side = max(int(longest) // draft.config.model.shrink, 4)
-    draft.fit("train", crop=min(side, _CROP))
+    draft.fit("train", crop=min(side, most))
     batch = round(_BATCH * (_CROP / draft.config.train.crop) ** 2)
     draft.fit("train", batch=min(max(batch, 2), _LARGEST_BATCH))
     # Such a network can lose its deepest stages, which would have a few pixels to work on.

@@ -27,7 +27,7 @@ from segtool.tasks.segment.areas import Segmented, class_areas, show_areas
 from segtool.tasks.segment.scores import MaskScorer
 
 _OVERLAID_ROWS = 256
-_SEGMENTS = "this model segments: use `segtool segment`, or `segtool evaluate` with --masks"
+SEGMENTS = "this model segments: use `segtool segment`, or `segtool evaluate` with --masks"
 
 
 class Segmentation(NamedTuple):
@@ -39,7 +39,7 @@ class Segmentation(NamedTuple):
 class MaskHead(Head):
     report = Segmented
     follow_up = "segment", "--overlay"
-    refusals: ClassVar = dict.fromkeys(["reconstruct", "denoise", "encode", "decode"], _SEGMENTS)
+    refusals: ClassVar = dict.fromkeys(["reconstruct", "denoise", "encode", "decode"], SEGMENTS)
     extras: ClassVar = {"overlay": ".overlay.png", "probabilities": ".probabilities.tif"}
 
     def __init__(self, config: Config, options: Options) -> None:
@@ -47,6 +47,8 @@ class MaskHead(Head):
         self._masks, self._fits_png = config.masks, config.masks.dtype in ("uint8", "uint16")
         if not config.masks.classes:
             raise UsageError(NO_CLASSES)
+        if other := {"measure", "rois"}.intersection(options.extras):
+            raise UsageError(f"--{min(other)} needs a model of objects: train one with --objects")
 
     def result(self, plane: Plane, outputs: Outputs) -> Segmentation:
         picture, wanted = plane.picture, "probabilities" in self.options.extras
@@ -59,7 +61,7 @@ class MaskHead(Head):
             if chances is not None:
                 chances[area] = received(scores.softmax(1)[0].permute(1, 2, 0))
         if picture.hidden is not None:
-            labels[holes := picture.hidden.all(2)] = 0
+            labels[holes := plane.source.of(picture.hidden).all(2)] = 0
             if chances is not None:
                 chances[holes] = np.nan
         return Segmentation(labels, chances)
@@ -117,7 +119,7 @@ class MaskHead(Head):
 
     def scorer(self, guide: Guide, noisy: bool) -> Scorer:
         if guide != "masks":
-            raise UsageError(_SEGMENTS)
+            raise UsageError(SEGMENTS)
         return MaskScorer(self._masks)
 
 
@@ -130,9 +132,9 @@ def _best(scores: Tensor) -> np.ndarray:
 
 def _overlay(file: ImageFile, plane: Plane, labels: np.ndarray, config: MasksConfig) -> Picture:
     """Deep files are stretched to their content, which seldom fills their range."""
-    levels = overall(file.levels(plane.series)[:3])
+    levels = overall(file.levels(plane.series)[plane.source.start : plane.source.stop][:3])
     black, white = (levels.low, levels.high) if levels and levels.low < levels.high else (0, 255)
-    pixels, out = plane.pixels, np.empty((*labels.shape, 3), np.uint8)
+    pixels, out = plane.source.of(plane.pixels), np.empty((*labels.shape, 3), np.uint8)
     for top in range(0, len(out), _OVERLAID_ROWS):
         rows = slice(top, top + _OVERLAID_ROWS)
         stretched = (pixels[rows, :, :3] - np.float64(black)) / (white - black)

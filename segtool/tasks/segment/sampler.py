@@ -24,7 +24,7 @@ from segtool.tasks.value_ranges import HEADROOM
 
 _RARE, _TRIES = 0.3, 30  # The share of crops that seek out a class, and how many pictures they try.
 _PLAIN = 0.2  # The share that keep their size, and their brightness: classes may differ by those.
-_ZOOM, _LIGHT, _TINT = 1.4, 0.25, 0.05
+_LIGHT, _TINT = 0.25, 0.05
 _SMOOTH, _BILINEAR, _NEAREST = range(3)  # Ways to zoom, from soft to sharp.
 _OVERHANG = 0.15  # Of a crop. Otherwise a picture's edges would seldom be in one.
 _GREY = 0.5
@@ -43,15 +43,16 @@ class LabelledSampler(Sampler):
     """Its crops are at the network's working size."""
 
     gpu_pixels = 1 << 18
+    zoom = 1.4
 
     def __init__(self, config: Config, cache: Cache, device: torch.device) -> None:
         super().__init__(config, cache, device)
         arch, train = config.model, config.train
         self._step, self._mean = arch.shrink / arch.cached_shrink, fmean(arch.means or [_GREY])
-        span = round(train.crop * self._step * _ZOOM)
+        span = round(train.crop * self._step * self.zoom)
         self._span = min(span, longest := max(cache.largest))
         largest = [longest] * 2 if max(config.masks.turns) >= 4 else cache.largest
-        self._largest = [math.ceil(length * _ZOOM / self._step) for length in largest]
+        self._largest = [math.ceil(length * self.zoom / self._step) for length in largest]
         self._needs = np.power(config.masks.shares, -0.5).cumsum()
         layers = {"input": Layer(arch.channels, _GREY), "labels": Layer(1, 0, torch.uint8)}
         self._stock = Stock(cache, layers, self._read, (train.batch, span), device)
@@ -64,9 +65,9 @@ class LabelledSampler(Sampler):
     def choose(self, step: int, chances: Chances) -> Numbers:
         crop, buffer = self.config.train.crop, self._stock.buffer
         # Left as it is, a crop is shrunk as the network will do it. Zooming must not only blur.
-        zoomed = chances.random() >= _PLAIN
-        methods = np.where(zoomed, chances.below(2) + (self._step == 1), _BILINEAR)[:, None, None]
-        zooms = self._step * _ZOOM ** (zoomed * chances.uniform(-1, 1))
+        varied = chances.random() >= _PLAIN
+        methods = np.where(varied, chances.below(2) + (self._step == 1), _BILINEAR)[:, None, None]
+        zooms = self._step * self.zoom ** (varied * chances.uniform(-1, 1))
         sides = (crop * zooms).round().astype(int)
         examples, tops = zip(*map(self._placed, sides.tolist(), chances.each()), strict=True)
         spans = np.minimum([each.size for each in examples], sides.clip(max=self._span)[:, None])
@@ -90,27 +91,22 @@ class LabelledSampler(Sampler):
             **self._lighting(chances),
         }
 
-    def cut(self, chosen: dict[str, Tensor], chances: Chances) -> LabelledBatch:
+    def cut(self, chosen: dict[str, Tensor], chances: Chances) -> Any:
         buffer, (rows, columns) = self._stock.buffer, (chosen["rows"], chosen["columns"])
-        window = chosen["window"].unbind(1)
-        (x,), (labels,) = (
-            buffer.gather(window[0], window[1], "input"),
-            buffer.gather(rows, columns, "labels"),
-        )
-        middles, reaches = chosen["middles"], chosen["reaches"]
-        down = _zoom(window[0], middles[:, 0, : rows.shape[1]], reaches[:, 0])
-        across = _zoom(window[1], middles[:, 1, : columns.shape[1]], reaches[:, 1])
-        lines = (down @ x.permute(0, 2, 3, 1).flatten(2)).unflatten(2, (-1, x.shape[1]))
-        x = (lines.transpose(2, 3).flatten(1, 2) @ across.mT).unflatten(1, (-1, x.shape[1]))
-        gamma, contrast, offset = chosen["terms"]
-        x = x.permute(0, 2, 1, 3) * contrast + (1 - contrast) * self._mean
-        x = (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x).mul_(chosen["gains"])
-        x.add_(offset).clamp_(-HEADROOM, 1 + HEADROOM)
+        (x,) = buffer.gather(chosen["window"][:, 0], chosen["window"][:, 1], "input")
+        (labels,) = buffer.gather(rows, columns, "labels")
+        x = self._relit(zoomed(x, chosen), chosen).clamp_(-HEADROOM, 1 + HEADROOM)
         inside = (rows[..., None] >= 0) & (columns[:, None] >= 0)
         x = x.where(inside[:, None], _GREY).contiguous(memory_format=torch.channels_last)
         return LabelledBatch(x, labels[:, 0], inside)
 
-    def whole(self, example: LabelledExample, chances: Chances) -> LabelledBatch:
+    def _relit(self, x: Tensor, chosen: dict[str, Tensor]) -> Tensor:
+        gamma, contrast, offset = chosen["terms"]
+        x = x * contrast + (1 - contrast) * self._mean
+        x = (x.abs() + 1e-6).log_().mul_(gamma).exp_().copysign_(x).mul_(chosen["gains"])
+        return x.add_(offset)
+
+    def whole(self, example: LabelledExample, chances: Chances) -> Any:
         """At the size that the cache keeps."""
         x, labels = map(as_tensor, self._read(example, 0, np.s_[:, :]).values())
         return LabelledBatch(adapted(x, self.config.model.channels), labels[:, 0])
@@ -119,7 +115,7 @@ class LabelledSampler(Sampler):
         x = example.conversion.enter(example.input[area], example.conversion.passes[0].source)
         if x.shape[2] > (channels := self.config.model.channels):
             x = as_values(adapted(as_tensor(x), channels))
-        return {"input": x, "labels": example.target[area]}
+        return {"input": x, "labels": example.target[area][..., :1]}
 
     def _placed(self, side: int, rng: np.random.Generator) -> tuple[Example, tuple[int, int]]:
         """An example, and a crop's corner in it."""
@@ -129,7 +125,13 @@ class LabelledSampler(Sampler):
             for other in (examples[n] for n in rng.integers(len(examples), size=_TRIES)):
                 if len(places := other.anchors[other.anchors[:, 2] == wanted]):
                     return other, replace(other, anchors=places).random_corner(side, rng)
-        example, overhang = examples[rng.integers(len(examples))], _OVERHANG * side
+        return self._anywhere(examples[rng.integers(len(examples))], side, rng)
+
+    def _anywhere(
+        self, example: LabelledExample, side: int, rng: np.random.Generator
+    ) -> tuple[Example, tuple[int, int]]:
+        """That holds something labelled."""
+        overhang = _OVERHANG * side
         top, left = (
             max(min(int(rng.uniform(-overhang, max(room, 0) + overhang)), room), 0)
             for room in (length - side for length in example.size)
@@ -151,6 +153,21 @@ class LabelledSampler(Sampler):
         offset = wide * strength * MOST_OFFSET * chances.uniform(-0.5, 1)
         gains = (gain[:, None] * tints).astype(np.float32)[..., None, None]
         return {"terms": per_crop(gamma, contrast, offset), "gains": gains}
+
+
+def zoomed(x: Tensor, chosen: dict[str, Tensor]) -> Tensor:
+    """The crops, from their windows."""
+    down, across = (
+        _zoom(
+            chosen["window"][:, axis],
+            chosen["middles"][:, axis, :length],
+            chosen["reaches"][:, axis],
+        )
+        for axis, length in enumerate(chosen[name].shape[1] for name in ("rows", "columns"))
+    )
+    lines = (down @ x.permute(0, 2, 3, 1).flatten(2)).unflatten(2, (-1, x.shape[1]))
+    x = (lines.transpose(2, 3).flatten(1, 2) @ across.mT).unflatten(1, (-1, x.shape[1]))
+    return x.permute(0, 2, 1, 3)
 
 
 def _zoom(lines: Tensor, middles: Tensor, reaches: Tensor) -> Tensor:

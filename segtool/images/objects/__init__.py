@@ -1,0 +1,1 @@
+"""Numbered objects: separating, matching, measuring and outlining them."""
