@@ -158,7 +158,10 @@ def predict(
         network.config = with_mask_options(network.config, None, str(channel))
     with evaluating(network):
         predictor = Predictor(
-            network, Options(strength, psnr=psnr, max_error=max_error), tile, precision
+            network,
+            Options(strength, channel_given=channel is not None, psnr=psnr, max_error=max_error),
+            tile,
+            precision,
         )
         with predictor.predicted(ImageFile(Path("the array"), reader)) as predicted:
             return predictor.head.array(predicted, reader)

@@ -11,6 +11,10 @@ class UsageError(SegtoolError):
     """Arguments that contradict each other."""
 
 
+class ChannelError(SegtoolError):
+    """It is not clear which channel is meant. Training stops, where other faults skip a file."""
+
+
 class SegtoolWarning(UserWarning):
     """Something about an input that the user should know, and that stops nothing."""
 

@@ -73,7 +73,9 @@ def evaluate(
 
     network.config = with_mask_options(network.config, ignore, channel)
     given: Any = {"targets": targets, "masks": masks, "noise": noise, "seed": seed, "track": track}
-    asked = Options(psnr=psnr, max_error=max_error, comparisons=math.inf)
+    asked = Options(
+        psnr=psnr, max_error=max_error, comparisons=math.inf, channel_given=bool(channel)
+    )
     predictor = Predictor(network, asked, precision=precision)
     if plot and not predictor.compressor:
         raise UsageError("--plot needs a codec, such as --model builtin:compact")

@@ -58,7 +58,9 @@ def loaded(
     """`machine` is the device, the threads and the precision."""
     network = load(model).to(choose_device(*machine[:2]))
     network.config = with_mask_options(network.config, None, channel)
-    return Predictor(network, options_of(**asked), tile, machine[2], command)
+    return Predictor(
+        network, options_of(**asked, channel_given=bool(channel)), tile, machine[2], command
+    )
 
 
 def options_of(**asked: Any) -> Options:

@@ -63,6 +63,8 @@ def read_overrides(overrides: Iterable[str]) -> Tables:
 
 def with_mask_options(config: Config, ignore: str | None, channel: str | None) -> Config:
     """Those that are given take the place of what the model remembers."""
+    if config.objects.count and config.masks.ignore == 0:  # Or no false object would ever count.
+        config = config.changed("masks", ignore=None)
     for option, changes in (
         ("ignore", {"ignore": ignore}),
         ("channel", {"channel": channel, "channel_name": None}),

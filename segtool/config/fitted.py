@@ -130,6 +130,8 @@ class FittedObjects(Thresholds):
     """In the training masks."""
     diameter: Annotated[float, Field(ge=0)] = 0.0
     """Their median."""
+    largest: Annotated[float, Field(gt=0)] | None = None
+    """A picture of objects with a greater diameter is looked at again, at half the size."""
     background: float = 0.0
     """Where a usual picture's median lies in its range."""
     tuned: list[Literal["lone", "seed", "least_area"]] = []

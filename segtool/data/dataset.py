@@ -14,7 +14,7 @@ import torch
 
 from segtool.data.example import Example, Prepare
 from segtool.data.find import Found, Target, Warn, comparable
-from segtool.errors import SegtoolError, UsageError, remark
+from segtool.errors import ChannelError, SegtoolError, remark
 from segtool.files import identity
 from segtool.images.formats.read import ImageFile, require_aligned
 from segtool.images.formats.some_planes import SomePlanes
@@ -72,7 +72,7 @@ class Dataset:
         try:
             file, target = self._stacks.get(source.path) or open_pair(source.path, source.target)
             return take(file, target, source.plane % len(file))
-        except UsageError:
+        except ChannelError:
             raise
         except SegtoolError as error:
             if str(error) not in self._said:
@@ -202,7 +202,7 @@ def open_pair(path: Path, target: Target) -> Files:
         return file, None
     if isinstance(target, Path):
         other = ImageFile(target, planes=len(file))
-        if not (len(other) == 1 < len(file) and plane_in(target)):
+        if not (len(other) == 1 < len(file) and plane_in(target, path)):
             require_aligned(file, other)
             return file, other
         target = (target,)

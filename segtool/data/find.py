@@ -190,7 +190,7 @@ def _find_masks(paths: Sequence[Path], folder: Path, warn: Warn) -> Found:
         matches = next((t[key] for group in tables for key in keys for t in group if key in t), [])
         claimed.update(matches)
         matches = [other for other in matches if other.name == path.name] or matches
-        if matches and all(map(plane_in, matches)) and not plane_in(path):
+        if matches and all(plane_in(match, path) for match in matches):
             pairs[name] = path, tuple(matches)
         elif len(matches) == 1:
             pairs[name] = path, matches[0]

@@ -199,6 +199,8 @@ def _fit_channels(pixels: Any, series: Series) -> None:
         _set(pixels, SizeC=samples, Interleaved=str(not series.tiff.planar).lower())
         for channel in channels[:1]:
             _set(channel, SamplesPerPixel=samples)
+            for name in {"Name", "Fluor"}.intersection(channel.attributes.keys()):
+                channel.removeAttribute(name)
 
 
 def _set(element: Any, **values: object) -> None:

@@ -21,7 +21,7 @@ from segtool.inference.pipeline import Turns, ahead, overlaps, read_planes, work
 from segtool.inference.tiles import TiledRunner
 from segtool.model.network import Network
 from segtool.tasks import task_of
-from segtool.tasks.head import Options, Output, Outputs, Plane, Predicted
+from segtool.tasks.head import Options, Output, Plane, Predicted
 from segtool.tasks.rates import Rates
 
 Noise = Callable[[tuple[int, ...]], np.ndarray]
@@ -60,6 +60,8 @@ class Predictor:
         return Codec(self._tiled, self.head, self.conversions, self._turns, self.workers)
 
     def conversions(self, file: ImageFile) -> list[Conversion]:
+        if self.head.options.channel_given:
+            self._fitting.require_channel(file)
         return [self._fitting.conversion(file, series) for series in file.series]
 
     @contextmanager
@@ -77,16 +79,15 @@ class Predictor:
             return
         coded = self.network.architecture.has_code
 
-        def watched(outputs: Outputs) -> Iterator[Output]:
-            for output in outputs():
+        def watched(plane: Plane, smaller: int = 1) -> Iterator[Output]:
+            for output in self._tiled.at(smaller).outputs(plane):
                 yield output
                 fit_threads()
 
         def planes() -> Iterator[tuple[Plane, Any, float]]:
             for plane in read_planes(file, conversions, self.workers):
                 plane = plane._replace(noise=noise(plane.pixels.shape)) if noise else plane
-                outputs = partial(self._tiled.outputs, plane)
-                yield plane, *self._turns.timed(self.head.result, plane, partial(watched, outputs))
+                yield plane, *self._turns.timed(self.head.result, plane, partial(watched, plane))
 
         with (
             on_free_cores(self.network.device) as fit_threads,

@@ -5,6 +5,7 @@ overlap by the model's reach, so no kept pixel can tell that there was an edge. 
 round differently in each tile, but no more coarsely at its edge than within.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -62,8 +63,17 @@ class TiledRunner:
 
     def __init__(self, network: Network, side: int | None, precision: str) -> None:
         self.network, self._side, self.runner = network, side, Runner(network, precision)
-        self._shrink = network.architecture.shrink
+        self._shrink: int = network.architecture.shrink
         self._exact = Runner(network, "float32") if network.device.type == "cpu" else self.runner
+
+    def at(self, smaller: int) -> "TiledRunner":
+        """One that shrinks its input that many times more."""
+        if smaller == 1:
+            return self
+        other, arch = copy.copy(self), self.network.architecture
+        other.network, other._shrink = copy.copy(self.network), self._shrink * smaller
+        other.network.architecture = arch.model_copy(update={"shrink": other._shrink})
+        return other
 
     def coder(self, size: tuple[int, int]) -> Runner:
         """The parts of a code must agree on the switches in their margins, and integer products
@@ -123,7 +133,7 @@ class TiledRunner:
 
 def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Iterator[Tile]:
     """`side` is the kept part's, rounded up to the grid. By default it suits the model."""
-    arch = model.config.model
+    arch = model.architecture
     margin = _round_up(costs.reach(arch), arch.grid) * arch.shrink
     side = _round_up(side or _default_side(model) * arch.shrink, arch.grid * arch.shrink)
     seen = [min(length, side + 2 * margin) for length in size]
@@ -142,7 +152,7 @@ def cut(model: Network, size: tuple[int, int], side: int | None = None) -> Itera
 
 
 def _default_side(model: Network) -> int:
-    arch = model.config.model
+    arch = model.architecture
     per_pixel = max((b.inputs + b.outputs) * 4 / 4**b.level for b in arch.blocks)
     memory = min(_TILE_MEMORY.get(model.device.type, _GPU_TILE_MEMORY), memory_of(model.device) / 4)
     fitting = (memory / per_pixel) ** 0.5

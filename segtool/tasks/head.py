@@ -34,6 +34,8 @@ class Options(NamedTuple):
     strip: bool = False
     extras: tuple[str, ...] = ()
     """The options that each add a file, such as "compare"."""
+    channel_given: bool = False
+    """Whether the config's is the user's choice for these files, and not only remembered."""
     psnr: float | None = None
     max_error: float | None = None
     comparisons: float = 0
@@ -69,7 +71,8 @@ class Output(NamedTuple):
     values: Tensor
 
 
-Outputs = Callable[[], Iterable[Output]]
+Outputs = Callable[..., Iterable[Output]]
+"""It may be given a power of two: the network then sees the plane that many times smaller."""
 
 
 class Predicted(NamedTuple):

@@ -17,6 +17,7 @@ from segtool.data.chances import Chances
 from segtool.data.dataset import Dataset
 from segtool.data.example import Example
 from segtool.data.find import Guide
+from segtool.errors import UsageError
 from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
 from segtool.images.sheet import Panel
@@ -83,6 +84,10 @@ class Fitting(ABC):
 
     @abstractmethod
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> Example: ...
+
+    def require_channel(self, file: ImageFile) -> None:
+        """Refuses a file that lacks the one that the user named."""
+        raise UsageError("--channel needs a model that segments")
 
     def refitted(self, dataset: Dataset) -> Config:
         """For a run that goes on with files that have changed. Its network stays as it is."""

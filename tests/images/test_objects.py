@@ -92,7 +92,7 @@ def test_no_data_is_in_no_channels_figures():
 @given(SEEDS)
 def test_a_roi_holds_its_objects_pixels(seed):
     labels = discs(seed, 48, 5)[1][3:, :-4]
-    for number, (name, data) in enumerate(rois(labels, 3), 1):
+    for number, (name, data) in enumerate(rois(labels, 3, {}), 1):
         roi = roifile.ImagejRoi.frombytes(data)
         assert (roi.name, roi.position) == (name, 3)
         within = grid_points_in_poly(labels.shape, roi.coordinates()[:, ::-1] - 0.5)

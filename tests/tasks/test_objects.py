@@ -11,6 +11,9 @@ from pictures import discs, photo, read, save, save_tiff
 from scipy import ndimage
 
 import segtool as library
+from segtool.data.dataset import open_pair
+from segtool.images.formats.axes import channel_names
+from segtool.images.formats.read import ImageFile
 from segtool.images.objects.matching import Matches
 from segtool.tasks.objects import head
 
@@ -61,12 +64,15 @@ def test_touching_objects_are_learnt_and_scored(segtool):
 
 
 @pytest.mark.parametrize("rest", ["zero", "ignored"])
-def test_a_few_outlined_objects_are_enough(tmp_path, rest):
+def test_a_few_outlined_objects_are_enough(segtool, tmp_path, rest):
     light, labels = discs(0, 128, count=24)
     few, ignore = labels * (labels <= 5), 0 if rest == "ignored" else None
     given = {"masks": few, "objects": True, "ignore": ignore, "overrides": SMALL, "steps": 200}
     model = library.train(counts(light), tmp_path, **given)
     assert model.config.masks.sparse and f1(model) > 0.8
+    files = save(Path("a.png"), counts(light)), "--masks", save(Path("few.png"), few)
+    scores = segtool("evaluate", *files, "--model", tmp_path, "--json").json["total"]
+    assert scores["true"] == 5 and scores["found"] > 20
 
 
 def test_large_objects_are_learnt_at_a_smaller_size(tmp_path):
@@ -87,7 +93,7 @@ def test_one_painted_plane_and_a_channel_are_enough(segtool, objects):
     assert np.corrcoef(read(Path("a.plane2.png")).pixels.flat, stack[1, 1].flat)[0, 1] > 0.99
     save(Path("masks/a.plane2.png"), labels[1]), save(Path("masks/a.plane3.png"), labels[2])
     command = "train", "in", "--masks", "masks", *objects, "--steps", 80, *OPTIONS, "--channel"
-    assert segtool(*command, "RFP").fails_with("1 (Actin), 2 (DAPI), 3 (GFP)", 2)
+    assert segtool(*command, "RFP").fails_with("1 (Actin), 2 (DAPI), 3 (GFP)")
     assert segtool(*command, 2, "--json").json["training_images"] == 2
     names["Channel"]["Name"] = ["DAPI", "GFP", "Actin"]
     other = save_tiff(Path("b.ome.tif"), np.roll(stack, -1, 1), metadata=names)
@@ -99,8 +105,8 @@ def test_channels_that_cannot_be_told_apart_are_listed(segtool):
     stack, labels = stains(1)
     source = save_tiff(Path("a.tif"), stack[0], imagej=True, metadata={"axes": "CYX"})
     command = "segment", source, *NUCLEI, "--out", "b.tif"
-    assert segtool(*command).fails_with("among 1, 2, 3", 2) and not Path("b.tif").exists()
-    assert segtool(*command, "--channel", 4).fails_with("no channel 4", 2)
+    assert segtool(*command).fails_with("among 1, 2, 3") and not Path("b.tif").exists()
+    assert segtool(*command, "--channel", 4).fails_with("no channel 4")
     assert segtool(*command, "--channel", 0).fails_with("from 1")
     assert segtool(*command, "--channel", 2, "--json").json["images"][0]["channel"] == "2"
     found = library.predict("builtin:nuclei", stack[0], axes="CYX", channel=2)
@@ -151,6 +157,7 @@ def test_results_have_the_sources_planes_units_and_values(segtool, dialect):
         == len(roifile.roiread("b.rois.zip"))
         == sum(int(r["objects"]) for r in rows("c.csv"))
     )
+    assert {(r.position, r.t_position) for r in roifile.roiread("b.rois.zip")} == {(0, 1), (0, 2)}
     for row in table:
         own = found[t := int(row["plane"]) - 1] == int(row["object"])
         assert (float(row["time"]), row["time_unit"], row["depth"]) == (2.5 * t, "min", "")
@@ -186,7 +193,7 @@ def test_more_objects_than_16_bits_hold_keep_their_numbers(segtool, monkeypatch)
     np.testing.assert_array_equal(tifffile.imread("b.tif"), numbers)
 
 
-@pytest.mark.parametrize("radius", [4, 12, 40])
+@pytest.mark.parametrize("radius", [4, 12, 40, 70])
 def test_the_built_in_model_takes_any_size_gain_offset_and_type(radius):
     light, labels = discs(2, 12 * radius, radius, 16)
     for pixels in counts(light), light * 1e-6 - 3, (40 + 60 * light).astype(np.uint8):
@@ -213,6 +220,40 @@ def test_wrong_requests_get_one_line(segtool):
     assert segtool("train", source, "--objects").fails_with("need --masks", 2)
     assert segtool(*command, save(Path("none.png"), 0 * labels)).fails_with("marks an object")
     inverted = save(Path("white.png"), np.uint8(255) * (labels == 0))
-    assert segtool(*command, inverted).fails_with("background must be 0")
+    assert "white.png has an object that reaches all four" in segtool(*command, inverted).err
     assert segtool("segment", source, *NUCLEI, "--out", "b.jpg").fails_with("numbers", 2)
+    assert segtool("segment", source, *NUCLEI, "--out", "b.tif", "--channel", 2).fails_with(
+        "no channel 2"
+    )
     assert segtool("plane", source, 2).fails_with("its last is 1", 2)
+
+
+def test_a_transparent_layer_that_marks_all_teaches_the_background(segtool):
+    light, labels = discs(0, 128, count=24)
+    layer = np.dstack([labels * 10, 255 * (labels > 0)]).astype(np.uint8)
+    files = save(Path("a.png"), counts(light)), "--masks", save(Path("m.png"), layer)
+    segtool("train", *files, "--objects", "--set", "masks.sparse=false", "--steps", 150, *OPTIONS)
+    assert f1("runs/a") > 0.9
+
+
+def test_a_mask_goes_by_the_plane_that_it_adds_to_the_name(tmp_path):
+    source = save_tiff(
+        tmp_path / "w_plane2.tif", counts(np.zeros((5, 8, 8))), metadata={"axes": "TYX"}
+    )
+    mask = open_pair(source, save(tmp_path / "w_plane2.plane5.png", np.eye(8, dtype=np.uint8)))[1]
+    assert [mask.read(plane).hidden is None for plane in range(5)] == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        (["c:1/2 - f0.nd2", "c:2/2 - f0.nd2"], ["", ""]),
+        (["c:1/2 t:1/9 - Series 3", "c:2/2 t:1/9 - Series 3"], ["", ""]),
+        (["c:1/2 - DAPI", "c:2/2 - GFP"], ["DAPI", "GFP"]),
+        (["a1_w1.tif", "a1_w2.tif"], ["", ""]),
+    ],
+)
+def test_a_label_that_names_a_file_names_no_channel(tmp_path, labels, names):
+    options = {"imagej": True, "metadata": {"axes": "CYX", "Labels": labels}}
+    file = ImageFile(save_tiff(tmp_path / "a.tif", np.zeros((2, 8, 8), np.uint8), **options))
+    assert channel_names(file, file.series[0]) == names

@@ -1,5 +1,6 @@
 """What a file says of its channels and planes: their names, times and depths."""
 
+import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -7,13 +8,14 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import tifffile
 
-from segtool.errors import UsageError
+from segtool.errors import ChannelError
 from segtool.images.description import imagej_keys, ome_pixels
 from segtool.images.formats.pixel_size import unit_name
 from segtool.images.formats.read import ImageFile
 from segtool.images.series import Series
 
 COLOURS = "red", "green", "blue"
+_FILE = re.compile(r"\.[a-z]\w{2,3}\b|^c:\d", re.IGNORECASE)
 
 
 class Place(NamedTuple):
@@ -34,7 +36,10 @@ def channel_names(file: ImageFile, series: Series) -> list[str]:
         with tifffile.TiffFile(file.path) as tiff:
             labels = (tiff.imagej_metadata or {}).get("Labels", [])
         names = [labels] if isinstance(labels, str) else labels[: series.channels]
-    names = [name.strip().partition("\n")[0] for name in names]
+        # Bio-Formats labels a slice by its place and its file, and Merge Channels by a file.
+        names = [re.sub(r"^c:\d+/\d+.*? - ", "", name.partition("\n")[0]) for name in names]
+        names = [name * (names.count(name) == 1 and not _FILE.search(name)) for name in names]
+    names = [name.strip() for name in names]
     if len(names) == series.channels and any(names):
         return list(names)
     return [*COLOURS * series.colour, *[""] * series.channels][: series.channels]
@@ -50,7 +55,7 @@ def channel_in(file: ImageFile, series: Series, wanted: int | str) -> int:
         found = found or [n for n, name in enumerate(names) if wanted.casefold() in name]
     if len(found) != 1:
         how_many = "several channels called" if found else "no channel"
-        raise UsageError(f"{file.path} has {how_many} {wanted}: {choices(file, series)}")
+        raise ChannelError(f"{file.path} has {how_many} {wanted}: {choices(file, series)}")
     return found[0]
 
 
@@ -68,9 +73,6 @@ def plane_places(file: ImageFile) -> list[Place]:
 
 
 def _places(file: ImageFile, series: Series) -> list[Place]:
-    pairs = [
-        pair for pair in zip(series.tiff.axes, series.tiff.shape, strict=True) if pair[0] != "C"
-    ]
     steps: dict[str, tuple[float, str]] = {"T": (1, "frame"), "Z": (1, "slice")}
     stamps: dict[tuple[int, int], tuple[float, str]] = {}
     with suppress(ValueError):  # Nonsense says nothing.
@@ -85,15 +87,23 @@ def _places(file: ImageFile, series: Series) -> list[Place]:
             stamps = _time_stamps(pixels)
         steps |= {a: (float(n), unit_name(str(u))) for a, (n, u) in given.items() if float(n or 0)}
 
-    def place(index: tuple[int, ...]) -> Place:
-        at = {axis: number for (axis, _), number in zip(pairs, index, strict=True)}
+    def place(at: dict[str, int]) -> Place:
         time, depth = (
             (at[axis] * size, unit) if axis in at else (None, None)
             for axis, (size, unit) in steps.items()
         )
         return Place(*stamps.get((at.get("T", 0), at.get("Z", 0)), time), *depth)
 
-    return [*map(place, np.ndindex(*(length for _, length in pairs)))]
+    return [*map(place, plane_indices(series))]
+
+
+def plane_indices(series: Series) -> list[dict[str, int]]:
+    """Of each plane, along each axis but the channels'."""
+    axes = [
+        pair for pair in zip(series.tiff.axes, series.tiff.shape, strict=True) if pair[0] != "C"
+    ]
+    every = np.ndindex(*(length for _, length in axes))
+    return [{axis: n for (axis, _), n in zip(axes, index, strict=True)} for index in every]
 
 
 def _time_stamps(pixels: Element) -> dict[tuple[int, int], tuple[float, str]]:

@@ -18,7 +18,7 @@ class SomePlanes:
     def __init__(self, stack: ImageFile, paths: Sequence[Path]) -> None:
         self._files: dict[int, ImageFile] = {}
         for path in paths:
-            number, file = plane_in(path) or 0, ImageFile(path)
+            number, file = plane_in(path, stack.path) or 0, ImageFile(path)
             if not 1 <= number <= len(stack):
                 raise SegtoolError(f"{path}: the planes of {stack.path} are 1 to {len(stack)}")
             if number - 1 in self._files:

@@ -22,10 +22,10 @@ def lossless_suffix(source: Path) -> str:
     return ".fits" if source.suffix.lower() == ".fz" else ".png"
 
 
-def plane_in(path: Path) -> int | None:
-    """The number, from 1, in a name such as cells.plane12.png."""
-    match = re.search(r"[-_. ]plane(\d+)", path.stem, re.IGNORECASE)
-    return int(match[1]) if match else None
+def plane_in(mask: Path, stack: Path) -> int | None:
+    """The number, from 1, that a name such as cells.plane12.png adds to the stack's."""
+    numbers, own = (re.findall(r"[-_. ]plane(\d+)", path.stem.lower()) for path in (mask, stack))
+    return int(numbers[-1]) if len(numbers) > len(own) else None
 
 
 def chosen_suffix(format: str | None) -> str | None:

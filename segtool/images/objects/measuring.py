@@ -5,6 +5,7 @@ from scipy import ndimage
 from skimage.measure import moments, perimeter
 
 from segtool.images.formats.pixel_size import PixelSize
+from segtool.images.objects.separating import rims
 from segtool.images.picture import Picture
 
 SHAPE = "pixels", "area", "x", "y", "perimeter", "major_axis", "minor_axis", "touches_edge"
@@ -14,11 +15,11 @@ BRIGHTNESS = "mean", "max", "sum"
 def measured(labels: np.ndarray, picture: Picture, size: PixelSize) -> list[list[object]]:
     """Columns: those of SHAPE, then those of BRIGHTNESS for each channel. The objects are numbered
     without gaps. These are `regionprops`' figures, in a third of its time."""
-    boxes, sums, rims, values = ndimage.find_objects(labels), [], [], []
+    boxes, sums, lengths, values = ndimage.find_objects(labels), [], [], []
     for number, box in enumerate(boxes, 1):
         inside = labels[box] == number
         sums.append(moments(inside, 2))
-        rims.append(perimeter(inside))
+        lengths.append(perimeter(inside))
         values.append(picture.pixels[box][inside])
     if not boxes:
         return []
@@ -32,7 +33,11 @@ def measured(labels: np.ndarray, picture: Picture, size: PixelSize) -> list[list
     minor, major = 4 * np.linalg.eigvalsh((spreads * spacing * spacing[:, None]).T).clip(0).T ** 0.5
     (y, x), pixels = (starts + centres) * spacing, m[0, 0].round().astype(int)
     at_edge = ((starts == 0) | (stops == np.array(labels.shape)[:, None])).any(0)
-    shape = pixels, pixels * size.area, x, y, side * np.array(rims), major, minor, at_edge
+    if picture.hidden is not None:
+        at_edge |= np.isin(
+            1 + np.arange(len(boxes)), labels[rims(np.asarray(~picture.hidden.all(2)))]
+        )
+    shape = pixels, pixels * size.area, x, y, side * np.array(lengths), major, minor, at_edge
     inside = Picture(np.concatenate(values)[None], nodata=picture.nodata)
     return [column.tolist() for column in (*shape, *_brightness(inside, pixels.cumsum() - pixels))]
 

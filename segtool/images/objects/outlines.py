@@ -19,8 +19,9 @@ def outlined(shown: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return out
 
 
-def rois(labels: np.ndarray, plane: int | None) -> Iterator[tuple[str, bytes]]:
-    """Each object's name and its .roi file. The `plane` of a stack is numbered from 1."""
+def rois(labels: np.ndarray, plane: int, at: dict[str, int]) -> Iterator[tuple[str, bytes]]:
+    """Each object's name and its .roi file. The `plane` is numbered from 1, or 0 if alone. In a
+    hyperstack, ImageJ would count the channels too, so it goes by its place `at` T and Z."""
     from roifile import ROI_TYPE, ImagejRoi  # Seldom needed.
 
     for number, box in enumerate(ndimage.find_objects(labels), 1):
@@ -30,5 +31,6 @@ def rois(labels: np.ndarray, plane: int | None) -> Iterator[tuple[str, bytes]]:
         points = points[turns, ::-1] + [box[1].start - 0.5, box[0].start - 0.5]
         name = f"{plane:04}-{number:04}" if plane else f"{number:04}"
         roi = ImagejRoi.frompoints(points, name=name)
-        roi.roitype, roi.position = ROI_TYPE.POLYGON, plane or 0
+        roi.roitype, roi.position = ROI_TYPE.POLYGON, 0 if at else plane
+        roi.t_position, roi.z_position = (at.get(axis, -1) + 1 for axis in "TZ")
         yield name, roi.tobytes()

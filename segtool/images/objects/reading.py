@@ -1,9 +1,12 @@
 """A mask as numbered objects."""
 
+from functools import reduce
+
 import numpy as np
 from scipy import ndimage
 from skimage.measure import label
 
+from segtool.errors import SegtoolError
 from segtool.images.masks import blur
 from segtool.images.masks.read import Mask
 
@@ -19,6 +22,11 @@ def objects_in(mask: Mask, ignore: int | str | None) -> tuple[np.ndarray, np.nda
     ignored = mask.marked(ignore)
     marks = (1 + (kinds := _kinds(mask))) * ~(ignored | (mask.numbers == 0))[kinds]
     labels = label(mask.spread(marks.astype(np.int32), 0), connectivity=2).astype(np.int32)
+    if _reaches_every_edge(labels):
+        raise SegtoolError(
+            f"{mask.path} has an object that reaches all four edges: the background must be 0, "
+            "black or transparent"
+        )
     gaps, count = ndimage.label(labels == 0)
     is_hole = np.ones(count + 1, bool)
     is_hole[np.r_[0, gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]]] = False
@@ -29,6 +37,10 @@ def objects_in(mask: Mask, ignore: int | str | None) -> tuple[np.ndarray, np.nda
             if not np.ptp(beside := labels[around][ndimage.binary_dilation(hole) & ~hole]):
                 labels[around][hole] = beside[0]
     return labels, mask.spread(ignored, True) & (labels == 0)
+
+
+def _reaches_every_edge(labels: np.ndarray) -> bool:
+    return bool(reduce(np.intersect1d, [labels[0], labels[-1], labels[:, 0], labels[:, -1]]).any())
 
 
 def _kinds(mask: Mask) -> np.ndarray:

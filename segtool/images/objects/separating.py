@@ -108,6 +108,12 @@ def diameters(areas: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(4 / np.pi * areas))
 
 
+def bulk_diameter(areas: np.ndarray) -> float:
+    """A median in which each object weighs as its own, so that fragments count little."""
+    sizes = np.sort(diameters(np.append(areas, 0)))
+    return float(sizes[sizes.cumsum().searchsorted(sizes.sum() / 2)])
+
+
 def _strips(labels: np.ndarray) -> list[np.ndarray]:
     """NumPy would copy all of an index to 64 bits."""
     return [labels[top : top + _ROWS_AT_ONCE] for top in range(0, len(labels), _ROWS_AT_ONCE)]

@@ -69,6 +69,8 @@ def show_counts(reports: list[Counted], out: Path) -> Shown:
             sizes = [f"{_size(area)} {unit}", f"{_size(diameters(np.array(area)))} {unit[:-1]}"]
         channel, counts = [plain(r.channel or "")] * channels, [" to ".join(span)] * stacks
         rows.add_row(plain(r.input), *channel, f"{r.objects:,}", *counts, *sizes)
+    if len(reports) > _MOST_ROWS:
+        rows.add_row(f"and {len(reports) - _MOST_ROWS:,} more", style="dim")
     if len(reports) > 1:
         total = f"all {len(reports):,}", *[""] * channels, f"{sum(r.objects for r in reports):,}"
         rows.add_row(*total, style="bold")

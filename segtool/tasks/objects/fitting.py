@@ -14,11 +14,12 @@ from segtool.errors import SegtoolError, remark
 from segtool.images.formats.read import ImageFile
 from segtool.images.masks.read import read_mask
 from segtool.images.objects.reading import objects_in
-from segtool.images.objects.separating import areas_of, diameters
+from segtool.images.objects.separating import areas_of, bulk_diameter, diameters
 from segtool.images.series import Series
 from segtool.images.values.levels import Range
 from segtool.tasks.objects import teaching
 from segtool.tasks.objects.exposure import levels_of, own_range
+from segtool.tasks.objects.sampler import ObjectSampler
 from segtool.tasks.segment.channels import channel_for, inherit_channel
 from segtool.tasks.segment.example import LabelledExample, reduced
 from segtool.tasks.segment.fitting import MaskFitting, fit_ends, fit_means
@@ -26,7 +27,8 @@ from segtool.tasks.segment.geometry import fit_crops
 
 _LOOKED_AT, _TUNED = 48, ("lone", "seed", "least_area")
 _WORKING_DIAMETER, _SMALL_DIAMETER, _SMALLEST_SIDE = 24, 9, 64  # At the working size.
-_FEW_OBJECTS, _FEW_MARKED = 25, 0.55  # In a picture; and of the places that look like objects.
+_FEW_OBJECTS, _FEW_MARKED = 100, 0.55  # In a picture; and of the places that look like objects.
+_THIN, _DOT, _MOSTLY_SOLID = 0.3, 5, 0.25  # Of its box; pixels; and of a picture's objects.
 _MOST_HELD_OUT = 0.25  # Of the objects, in one file.
 
 
@@ -35,8 +37,6 @@ class Look(NamedTuple):
 
     size: tuple[int, int]
     areas: np.ndarray
-    surrounded: bool
-    """Whether one object reaches every edge."""
     has_ground: bool
     """Whether its mask marks any background."""
     looks: np.ndarray | None
@@ -59,14 +59,16 @@ class ObjectFitting(MaskFitting):
             return found
 
         empty: list[object] = []
-        dataset.narrow(has_objects, "none of its masks marks an object", every=True)
+        dataset.narrow(
+            has_objects, "none of its masks marks an object: 0 and black are background", every=True
+        )
         if empty:
             more = f" and {len(empty) - 1:,} more" * (len(empty) > 1)
             remark(f"masks with no object are left out: {empty[0]}{more}")
 
     @classmethod
     def inherit(cls, draft: Draft, earlier: Config) -> None:
-        draft.fit("masks", ignore=earlier.masks.ignore)
+        draft.fit("masks", ignore=earlier.masks.ignore or None)
         inherit_channel(draft, earlier.masks)
 
     @classmethod
@@ -77,17 +79,13 @@ class ObjectFitting(MaskFitting):
             np.concatenate([look.areas for look in looks]),
             [look.size for look in looks],
         )
-        if 2 * sum(look.surrounded for look in looks) > len(looks):
-            raise SegtoolError(
-                "an object in these masks reaches all four edges: the background must be 0, black "
-                "or transparent"
-            )
         small, usual = np.quantile(diameters(areas), [0.1, 0.5]).tolist()
         draft.fit("masks", turns=[*range(8)], sparse=_are_sparse(looks))
         draft.fit(
             "objects",
             count=round(len(areas) * len(dataset.sources) / len(looks)),
             diameter=round(usual, 1),
+            largest=round(ObjectSampler.zoom * max(bulk_diameter(look.areas) for look in looks), 1),
             background=round(float(np.median([look.background for look in looks])), 3),
             least_area=max(round(small**2 / 5), 1),
         )
@@ -127,8 +125,8 @@ class ObjectFitting(MaskFitting):
         """Its target has each pixel's code, then a number that tells neighbours apart."""
         (picture, conversion), by = self._seen(file, plane), self.config.model.cached_shrink
         labels, unknown = self._objects(target, plane)
-        if self._masks.sparse and not unknown.any():
-            unknown = labels == 0
+        if not unknown.any() or (unknown == (labels == 0)).all():
+            unknown = (labels == 0) & self._masks.sparse
         labels[unknown] = -1
         if picture.hidden is not None:
             labels[picture.hidden.all(2)] = -1
@@ -173,16 +171,20 @@ class ObjectFitting(MaskFitting):
         areas, pixels, source = areas_of(labels), picture.filled(), conversion.passes[0].source
         looks, series = None, file.series_of(plane)
         if len(areas) <= _FEW_OBJECTS:
-            values, diameter = conversion.enter(pixels, source).mean(2), np.median(diameters(areas))
+            values, diameter = conversion.enter(pixels, source), np.median(diameters(areas))
             looks = teaching.looks_of(values, labels > 0, diameter)
         levels = levels_of(file, series, channel_for(self.config, file, series))[0]
         background = (levels.middle - levels.low) / (levels.high - levels.low or 1)
-        surrounded = any(labels[box].size == labels.size for box in ndimage.find_objects(labels))
+        boxes = np.array([labels[box].size for box in ndimage.find_objects(labels)])
+        if np.mean((areas < _THIN * boxes) | (areas < _DOT)) > _MOSTLY_SOLID:
+            remark(
+                "some masks hold lines or dots, which are learnt as they are: close each outline, "
+                "or fill the object in"
+            )
         has_ground = not (unknown | (labels > 0)).all()
         return Look(
             picture.size,
             areas,
-            surrounded,
             has_ground,
             looks,
             background,

@@ -1,5 +1,6 @@
 """Label images from the network's maps, with their outlines and measurements."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,13 +16,14 @@ from segtool.errors import SegtoolError, UsageError
 from segtool.files import destination, writing
 from segtool.images.description import with_nodata
 from segtool.images.formats.array import ArrayReader
-from segtool.images.formats.axes import channel_names
+from segtool.images.formats.axes import channel_names, plane_indices
 from segtool.images.formats.pixel_size import pixel_size
+from segtool.images.formats.read import ImageFile
 from segtool.images.formats.suffixes import TIFF_SUFFIXES
 from segtool.images.formats.write import write_image, write_picture
 from segtool.images.masks.write import series_like
 from segtool.images.objects.outlines import outlined, rois
-from segtool.images.objects.separating import areas_of, separated
+from segtool.images.objects.separating import areas_of, bulk_diameter, separated
 from segtool.images.picture import Picture
 from segtool.images.series import Series
 from segtool.images.viewing import as_bytes
@@ -31,7 +33,7 @@ from segtool.tasks.objects.maps import maps_of
 from segtool.tasks.objects.scores import ObjectScorer
 from segtool.tasks.segment.head import SEGMENTS, MaskHead
 
-_MOST_SHORT = 65535
+_MOST_SHORT, _SMALLEST = 65535, 16
 
 
 class ObjectHead(Head):
@@ -45,13 +47,20 @@ class ObjectHead(Head):
 
     def result(self, plane: Plane, outputs: Outputs) -> np.ndarray:
         """int32 numbers from 1, and 0 for the background."""
-        size = plane.picture.size
+        size, objects, smaller = plane.picture.size, self.config.objects, 1
         inside, depth = np.empty(size, bool), np.empty(size, np.uint8)
-        for _, area, scores in outputs():
-            inside[area], depth[area] = maps_of(scores)
-        if plane.picture.hidden is not None:
-            inside &= ~plane.source.of(plane.picture.hidden).all(2)
-        return separated(inside, depth, self.config.objects)
+        while True:
+            for _, area, scores in outputs(smaller):
+                inside[area], depth[area] = maps_of(scores)
+            if (holes := _holes(plane)) is not None:
+                inside &= ~holes
+            limits = objects.model_copy(update={"least_area": objects.least_area * smaller**2})
+            labels = separated(inside, depth, limits)
+            if smaller * self.config.model.shrink == _SMALLEST or bulk_diameter(
+                areas_of(labels)
+            ) <= smaller * (objects.largest or math.inf):
+                return labels
+            smaller *= 2
 
     def array(self, predicted: Predicted, reader: ArrayReader) -> np.ndarray:
         made = (Picture(labels[..., None]) for _, labels, _ in predicted.planes)
@@ -80,27 +89,24 @@ class ObjectHead(Head):
             later = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             if outlines:
                 zipped = ZipFile(stack.enter_context(writing(outlines)), "w", ZIP_DEFLATED)
-                archive = stack.enter_context(zipped)
+                archive, places = stack.enter_context(zipped), _places(file)
             for number, (plane, labels, ms) in enumerate(predicted.planes):
                 areas.append(areas_of(labels))
                 milliseconds += ms
                 if number < len(file) - 1:
                     np.save(later, labels.astype(np.min_scalar_type(len(areas[-1]))))
                 if overlay and number == len(file) // 2:
-                    shown = outlined(
-                        as_bytes(plane.source.of(plane.pixels), plane.source.range), labels
-                    )
-                for name, roi in (
-                    rois(labels, number + 1 if len(file) > 1 else None) if outlines else ()
-                ):
-                    archive.writestr(f"{name}.roi", roi)
+                    shown = _overlay(plane, labels)
+                if outlines:
+                    for name, roi in rois(labels, (number + 1) * (len(file) > 1), places[number]):
+                        archive.writestr(f"{name}.roi", roi)
             dtype = _type_for(max(map(len, areas)), sources[0], output)
             later.seek(0)
             every = (np.load(later) if more else labels for more in reversed(range(len(file))))
             series = [with_nodata(series_like(each, 1, dtype, False), None) for each in sources]
             write_image(output, series, (Picture(each.astype(dtype)[..., None]) for each in every))
         if overlay:
-            write_picture(overlay, Picture(shown))
+            write_picture(overlay, shown)
 
         size, first, source = (
             pixel_size(file),
@@ -126,6 +132,25 @@ class ObjectHead(Head):
         if guide != "masks":
             raise UsageError(SEGMENTS)
         return ObjectScorer(self.config)
+
+
+def _holes(plane: Plane) -> np.ndarray | None:
+    hidden = plane.picture.hidden
+    return None if hidden is None else np.asarray(plane.source.of(hidden).all(2))
+
+
+def _overlay(plane: Plane, labels: np.ndarray) -> Picture:
+    shown = outlined(as_bytes(plane.source.of(plane.pixels), plane.source.range), labels)
+    return Picture(shown, None if (holes := _holes(plane)) is None else ~holes * np.uint8(255))
+
+
+def _places(file: ImageFile) -> list[dict[str, int]]:
+    """Of each plane of a hyperstack. Those of a plain stack are empty."""
+    return [
+        at if len(series.tiff.axes) > 1 and at.keys() <= {"T", "Z"} else {}
+        for series in file.series
+        for at in plane_indices(series)
+    ]
 
 
 def _median(areas: np.ndarray) -> float | None:

@@ -25,7 +25,7 @@ _CHANCE = 0.004  # Of the objects. Other thresholds must gain more than that.
 
 
 class ObjectObjective(Objective):
-    metric = Metric("f1", "F1", "%", crops="the objects' cores in training crops, by area")
+    metric = Metric("f1", "F1", "%", crops="training crops, by pixels")
     steady_from, tally_size = 0.8, 2
 
     def __init__(self, config: Config) -> None:
@@ -38,7 +38,10 @@ class ObjectObjective(Objective):
         weights = torch.cat([known[:, :1], known[:, 1:] * _depth_weights(batch.maps)], 1)
         total = F.binary_cross_entropy_with_logits(scores, batch.maps, weights, reduction="sum")
         terms = known[:, 1].sum()
-        found, true = (scores.detach()[:, 1] > 0) & batch.known[:, 1], batch.maps[:, 1] > 0.5
+        found, true = (
+            (scores.detach()[:, 0] > 0) & batch.known[:, 0],
+            (batch.maps[:, 0] > 0.5) & batch.known[:, 0],
+        )
         tally = torch.stack([2 * (found & true).sum(), found.sum() + true.sum()]).float()
         return Loss(total.detach(), terms, total / known[:, 1].numel(), tally)
 

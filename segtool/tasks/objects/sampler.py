@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from segtool import ops
 from segtool.config.tables import Config
 from segtool.data.cache import Cache
 from segtool.data.chances import Chances
@@ -21,7 +20,8 @@ from segtool.tasks.segment.sampler import LabelledSampler, zoomed
 from segtool.tasks.value_ranges import HEADROOM
 
 _RIVALS, _AT_AN_OBJECT = 3, 0.6
-_BLANK, _NOISY, _SHADED = 0.04, 0.3, 0.3  # Shares of the crops.
+_BLANK, _NOISY, _SHADED = 0.05, 0.3, 0.3  # Shares of the crops.
+_CLIPPED, _COARSEST = 0.3, 3.5
 _GAMMA, _DIMMEST, _BRIGHTEST, _OFFSET, _SLOPE, _TINT = 0.3, 0.3, 2.2, 0.08, 0.25, 0.1
 
 
@@ -44,7 +44,7 @@ class ObjectSampler(LabelledSampler):
         """The maps are zoomed as the picture is, which keeps small objects in their places."""
         window = chosen["window"].unbind(1)
         x, codes = self._stock.buffer.gather(window[0], window[1], "input", "labels")
-        white, grain, down, across, bend, shown = chosen["extras"]
+        down, across, bend, shown = chosen["shading"]
         both = torch.cat([x.permute(0, 2, 3, 1), F.embedding(codes[:, 0].int(), self._meanings)], 3)
         x, maps, known = zoomed(both.permute(0, 3, 1, 2), chosen).split([x.shape[1], 2, 1], 1)
         known = torch.cat([known > 0.99, known > 0.49], 1)
@@ -52,12 +52,7 @@ class ObjectSampler(LabelledSampler):
         rows, columns = (torch.linspace(-1, 1, length, device=x.device) for length in x.shape[2:])
         x = self._relit(x * shown, chosen) + rows[:, None] * (down - bend * rows[:, None])
         x += columns * (across - bend * columns)
-        noise = chances.normal(x)
-        x = (
-            x.addcmul_(noise, white)
-            .addcmul_(_grain(noise, chosen["coarse"]), grain)
-            .clamp_(-HEADROOM, 1 + HEADROOM)
-        )
+        x = x.add_(_noise(chances.normal(x), *chosen["noise"])).clamp_(-HEADROOM, 1 + HEADROOM)
         x = x.where(inside, self._mean).contiguous(memory_format=torch.channels_last)
         return ObjectBatch(x, maps * shown, (known | (shown == 0)) & inside)
 
@@ -85,11 +80,6 @@ class ObjectSampler(LabelledSampler):
         offset = np.where(
             blank, np.where(chances.happens(0.5), background, chances.random()), offset
         )
-        noise = np.where(
-            blank, chances.random() ** 0.5, chances.happens(_NOISY) * chances.random() ** 2
-        )
-        noise *= 1.3 / NOISES_IN_RANGE
-        grainy = (chances.uniform(-0.7, 1.5) - 0.5 * ~blank).clip(0, 1)
         slopes = (
             (blank | chances.happens(_SHADED))
             * chances.uniform(-_SLOPE, _SLOPE, 3).T
@@ -101,13 +91,29 @@ class ObjectSampler(LabelledSampler):
         return {
             "terms": per_crop(gamma, 1, offset),
             "gains": (gain[:, None] * tints).astype(np.float32)[..., None, None],
-            "extras": per_crop(noise * (1 - grainy**2) ** 0.5, noise * grainy, *slopes, ~blank),
-            "coarse": per_crop(chances.random())[0],
+            "shading": per_crop(*slopes, ~blank),
+            "noise": _noise_terms(blank, chances),
         }
 
 
-def _grain(noise: Tensor, coarse: Tensor) -> Tensor:
-    """From white noise, and as strong: such as enlarging, JPEG or a denoiser leaves."""
-    fine = ops.avg_pool2d(noise.flip(2), 3, 1, 1)
-    wide = ops.avg_pool2d(ops.avg_pool2d(fine, 3, 1, 1), 3, 1, 1)
-    return (3 * fine).lerp(5.2 * wide, coarse)
+def _noise_terms(blank: np.ndarray, chances: Chances) -> np.ndarray:
+    """A blank frame's noise is as strong as its range lets it be. It is stronger still where a
+    detector's black level has cut off its lower part."""
+    share = np.where(
+        blank, chances.random() ** 0.3, chances.happens(_NOISY) * chances.random() ** 2
+    )
+    clipped = blank & chances.happens(_CLIPPED)
+    grain = chances.uniform(-0.5, 1) * np.where(clipped, 1.3, np.where(blank, _COARSEST, 1))
+    floor = np.where(clipped, 2.5 * chances.random() ** 2, -9)
+    strength = 1.3 * share / np.where(clipped, 3.3 - floor, NOISES_IN_RANGE)
+    return per_crop(strength, grain.clip(0.1), floor)
+
+
+def _noise(white: Tensor, strength: Tensor, grain: Tensor, floor: Tensor) -> Tensor:
+    """Blurred by a Gaussian of sigma `grain`, as by enlarging, JPEG or a denoiser."""
+    places = (torch.arange(length, device=white.device) for length in white.shape[2:])
+    bells = (
+        ((at - at[:, None]) / grain).square_().mul_(-0.5).clamp_(min=-15).exp_() for at in places
+    )
+    down, across = (F.normalize(bell, dim=3) for bell in bells)
+    return (down @ white @ across.mT).maximum(floor).sub_(floor.relu()).mul_(strength)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segtool.config.tables import Config
+from segtool.errors import remark
 from segtool.images.formats.read import ImageFile
 from segtool.images.masks.read import read_mask
 from segtool.images.objects.matching import Matches
@@ -90,6 +91,8 @@ class ObjectScorer(Scorer):
             right, unknown = objects_in(read_mask(truth, number), self._config.masks.ignore)
             if right.any() or (len(truth) == 1 and not unknown.all()):
                 ours.append(matches := Matches.of(right, found, ~unknown))
+                if len(matches.found_areas) < found.max():
+                    remark("objects that lie where the masks are unlabelled do not count as false")
                 theirs.append(Matches.of(right, self._simply(plane, right, matches), ~unknown))
         if ours:
             self._ours[name] = Matches.joined(ours)

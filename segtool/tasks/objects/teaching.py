@@ -44,9 +44,10 @@ def ground_beside(pixels: np.ndarray, inside: np.ndarray, diameter: float) -> np
     return np.asarray(((ring & (light < _GROUND)) | (light < _PLAINLY_GROUND)) & ~inside)
 
 
-def looks_of(values: np.ndarray, inside: np.ndarray, diameter: float) -> np.ndarray:
+def looks_of(pixels: np.ndarray, inside: np.ndarray, diameter: float) -> np.ndarray:
     """A row for some of the pixels: brightness, roughness, and whether it is in an object."""
     step, side = 1 + int((inside.size / _MOST_SITES) ** 0.5), max(round(diameter / 3), 3)
+    values = pixels @ (pixels[inside].mean(0) - pixels.mean((0, 1)))  # The channels that tell.
     detail = np.abs(values - ndimage.uniform_filter(values, 3))
     layers = *(ndimage.uniform_filter(layer, side) for layer in (values, detail)), inside
     return np.column_stack([layer[::step, ::step].ravel() for layer in layers])

@@ -6,7 +6,7 @@ from segtool.config.architecture import MOST_CHANNELS
 from segtool.config.draft import Draft
 from segtool.config.tables import Config, MasksConfig
 from segtool.data.dataset import Dataset
-from segtool.errors import SegtoolError, UsageError
+from segtool.errors import ChannelError, SegtoolError, UsageError
 from segtool.images.formats.axes import COLOURS, channel_in, channel_names, choices
 from segtool.images.formats.read import ImageFile
 from segtool.images.picture import Picture
@@ -21,7 +21,7 @@ def named_channel(masks: MasksConfig, file: ImageFile, series: Series) -> int | 
     if masks.channel in (None, ALL) or series.channels == 1:
         return None
     assert masks.channel is not None
-    by_name = masks.channel_name and _own_name(channel_names(file, series)[0])
+    by_name = masks.channel_name and any(map(_own_name, channel_names(file, series)))
     return channel_in(file, series, (by_name and masks.channel_name) or masks.channel)
 
 
@@ -41,15 +41,22 @@ def channel_for(config: Config, file: ImageFile, series: Series) -> int | None:
         return None
     try:
         if (channel := named_channel(masks, file, series)) is None:
-            raise UsageError(
-                f"{file.path} has {series.channels} channels, and this model takes one: "
+            raise ChannelError(
+                f"{file.path} has {series.channels} channels, and this model takes 1: "
                 f"{choices(file, series)}, or {ALL} for their mean"
             )
-    except UsageError:
+    except ChannelError:
         if not series.colour or len(used := file.surveyed(series, _different)) > 1:
             raise
         return min(used, default=0)  # It is a grey picture, or one stain, saved as RGB.
     return channel
+
+
+def require_channel(masks: MasksConfig, file: ImageFile) -> None:
+    """One that was asked for must be there. A lone channel with no name goes by any."""
+    for series in file.series if masks.channel not in (None, ALL) else ():
+        if isinstance(masks.channel, int) or channel_names(file, series) != [""]:
+            channel_in(file, series, masks.channel or 1)
 
 
 def inherit_channel(draft: Draft, earlier: MasksConfig) -> None:
@@ -61,12 +68,27 @@ def fit_channels(draft: Draft, dataset: Dataset) -> None:
     """A network learns from all channels, unless one is named. An inherited name may not apply."""
 
     def name(file: ImageFile, _: ImageFile | None, plane: int) -> str:
+        if draft.chose("masks", "channel"):
+            require_channel(draft.config.masks, file)
         channel = named_channel(draft.config.masks, file, series := file.series_of(plane))
         return _own_name(channel_names(file, series)[channel or 0])
 
+    def is_one_stain(file: ImageFile, _: ImageFile | None, plane: int) -> bool:
+        series = file.series_of(plane)
+        return series.channels == 1 or (
+            series.colour and len(file.surveyed(series, _different)) < 2
+        )
+
+    if (
+        draft.fine_tuning
+        and draft.config.model.channels == 1
+        and not draft.chose("masks", "channel")
+        and all(dataset.sample(is_one_stain))
+    ):
+        return
     try:
         names = set(dataset.sample(name))
-    except UsageError:
+    except ChannelError:
         if draft.chose("masks", "channel"):
             raise
         draft.fit("masks", channel=None, channel_name=None)
@@ -88,9 +110,10 @@ def fit_channels(draft: Draft, dataset: Dataset) -> None:
 
 def channel_remark(config: Config) -> dict[str, bool]:
     masks, count = config.masks, config.model.channels
-    named, own = masks.channel not in (None, ALL), f" ({masks.channel_name})"
+    named = masks.channel not in (None, ALL)
+    own = f" ({masks.channel_name})" * bool(masks.channel_name)
     return {
-        f"learning from channel {masks.channel}{own * bool(masks.channel_name)}": named,
+        f"in files of several channels, it looks at {masks.channel}{own}": named,
         f"learning from all {count} channels together: --channel chooses one": count > 1,
     }
 

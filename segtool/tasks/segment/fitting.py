@@ -27,6 +27,7 @@ from segtool.tasks.segment.channels import (
     channel_remark,
     fit_channels,
     inherit_channel,
+    require_channel,
 )
 from segtool.tasks.segment.classes import Census, find_classes, labels_of, take_census
 from segtool.tasks.segment.example import LabelledExample, anchors, reduced
@@ -139,6 +140,9 @@ class MaskFitting(Fitting):
             headroom=value_ranges.HEADROOM,
         )
         return conversion if channel is None else conversion.of_channel(channel)
+
+    def require_channel(self, file: ImageFile) -> None:
+        require_channel(self._masks, file)
 
     def _range(self, file: ImageFile, series: Series, channel: int | None) -> Range:
         return range_for(self.config, file, series, channel)
