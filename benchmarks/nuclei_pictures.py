@@ -1,6 +1,8 @@
 """Makes pictures of nuclei as other microscopes and denser samples would show them.
 
-python benchmarks/nuclei_pictures.py SOURCE OUT    # Each has the folders images and masks.
+python benchmarks/nuclei_pictures.py SOURCE OUT COPIES
+
+Both have the folders images and masks. Each picture gives a varied one, and that many plain copies.
 """
 
 import sys
@@ -110,11 +112,14 @@ def restained(light: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -
     return (255 * (light + 0.05) / (white + 0.05)).clip(0, 255).round().astype(np.uint8)
 
 
-def main(source: Path, out: Path) -> None:
-    rng = np.random.default_rng(0)
+def main(source: Path, out: Path, copies: int) -> None:
+    rng = np.random.default_rng(copies - 1)
     for path in sorted((source / "images").iterdir()):
         pixels, labels = (np.array(Image.open(source / k / path.name)) for k in ("images", "masks"))
-        made, plain = [(pixels, labels)], (pixels.astype(np.float32), labels.astype(np.int32))
+        made, plain = (
+            [(pixels, labels)] * copies,
+            (pixels.astype(np.float32), labels.astype(np.int32)),
+        )
         light, own = crowded(*plain, rng) if rng.random() < 0.4 else plain
         light, own = resized(light, own, rng)
         if own.any():
@@ -126,4 +131,4 @@ def main(source: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))

@@ -136,13 +136,15 @@ class ObjectFitting(MaskFitting):
             raise SegtoolError(f"{file.path}: its mask marks no object that it shows")
         if self._masks.sparse:
             diameter = self.config.objects.diameter / by
-            unknown &= ~teaching.ground_beside(pixels, labels > 0, diameter)
+            codes = teaching.guessed_codes(pixels, labels, unknown, diameter)
+        else:
+            codes = teaching.codes_of(labels, unknown)
         numbers = ((labels % 255 + 1) * (labels > 0)).astype(np.uint8)
         boxes = filter(None, ndimage.find_objects(labels))
         anchors = np.array(
             [[*((s.start + s.stop) // 2 for s in box), 1] for box in boxes], np.int32
         )
-        codes = np.dstack([teaching.codes_of(labels, unknown), numbers])
+        codes = np.dstack([codes, numbers])
         return LabelledExample(pixels, codes, None, conversion, np.array([len(anchors)]), anchors)
 
     def spares(self, examples: Iterator[LabelledExample]) -> bool:

@@ -21,6 +21,7 @@ from segtool.tasks.parts import Loss, Metric, Model, Objective
 
 _DEPTH, _STEEP, _CONTACT, _MISCOUNT = 4, 80, 16, 0.15
 _OTHERS: dict[str, list[float]] = {"lone": [0.55, 0.75], "seed": [0.35, 0.55, 0.65]}
+_SPECKS = 0.02
 _CHANCE = 0.004  # Of the objects. Other thresholds must gain more than that.
 
 
@@ -59,8 +60,12 @@ class ObjectObjective(Objective):
                 Matches.of(a, b, known) for (a, known), b in zip(truths, found, strict=True)
             )
 
-        best = matches(limits := self._usual)
-        others = _OTHERS | {"least_area": [factor * limits.least_area for factor in (2, 3)]}
+        best, scale = matches(limits := self._usual), self.config.model.cached_shrink**2
+        # A larger least area would leave real objects out, and so raise the median.
+        areas = [factor * limits.least_area for factor in (2, 3)]
+        others = _OTHERS | {
+            "least_area": [a for a in areas if np.mean(best.true_areas < a / scale) < _SPECKS]
+        }
         chance = max(_CHANCE * len(best.true_areas), 1.5)
         for key in limits.tuned:
             for tried in [limits.model_copy(update={key: value}) for value in others[key]]:

@@ -13,7 +13,7 @@ from segtool.data.chances import Chances
 from segtool.data.example import Example
 from segtool.images.picture import as_tensor
 from segtool.tasks.objects.exposure import NOISES_IN_RANGE
-from segtool.tasks.objects.teaching import MEANINGS, UNKNOWN
+from segtool.tasks.objects.teaching import BACKGROUND, MEANINGS
 from segtool.tasks.parts import Numbers, per_crop
 from segtool.tasks.segment.example import LabelledExample
 from segtool.tasks.segment.sampler import LabelledSampler, zoomed
@@ -46,20 +46,20 @@ class ObjectSampler(LabelledSampler):
         x, codes = self._stock.buffer.gather(window[0], window[1], "input", "labels")
         down, across, bend, shown = chosen["shading"]
         both = torch.cat([x.permute(0, 2, 3, 1), F.embedding(codes[:, 0].int(), self._meanings)], 3)
-        x, maps, known = zoomed(both.permute(0, 3, 1, 2), chosen).split([x.shape[1], 2, 1], 1)
-        known = torch.cat([known > 0.99, known > 0.49], 1)
+        x, maps, known = zoomed(both.permute(0, 3, 1, 2), chosen).split([x.shape[1], 2, 2], 1)
         inside = ((chosen["rows"][..., None] >= 0) & (chosen["columns"][:, None] >= 0))[:, None]
         rows, columns = (torch.linspace(-1, 1, length, device=x.device) for length in x.shape[2:])
         x = self._relit(x * shown, chosen) + rows[:, None] * (down - bend * rows[:, None])
         x += columns * (across - bend * columns)
         x = x.add_(_noise(chances.normal(x), *chosen["noise"])).clamp_(-HEADROOM, 1 + HEADROOM)
         x = x.where(inside, self._mean).contiguous(memory_format=torch.channels_last)
-        return ObjectBatch(x, maps * shown, (known | (shown == 0)) & inside)
+        return ObjectBatch(x, maps * shown, ((known > 0.99) | (shown == 0)) & inside)
 
     def whole(self, example: LabelledExample, chances: Chances) -> ObjectBatch:
         assert example.target is not None
         target = as_tensor(example.target)
-        return ObjectBatch(super().whole(example, chances).input, target, target[:, :1] != UNKNOWN)
+        marked = (target[:, :1] == BACKGROUND) | (target[:, 1:] > 0)
+        return ObjectBatch(super().whole(example, chances).input, target, marked)
 
     def _placed(self, side: int, rng: np.random.Generator) -> tuple[Example, tuple[int, int]]:
         """Crowded pictures come more often, as the hard cases are there."""

@@ -1,22 +1,24 @@
 """What a mask teaches about each pixel, even if it marks only a few of the objects."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import regionprops
 
 from segtool.images.objects.separating import depths, rims
 
-UNKNOWN, BACKGROUND, SHALLOW, INSIDE = range(4)
-"""A pixel's code. A SHALLOW one is at no depth, but may be inside a neighbour. From INSIDE to 255,
-the code is the depth."""
-MEANINGS = np.array(
-    [[0, 0, 0], [0, 0, 1], [0, 0, 0.5], *([1, d, 1] for d in np.linspace(0, 1, 256 - INSIDE))], "f4"
-)
-"""For each code: inside, depth, and how much of those is known."""
+UNKNOWN, BACKGROUND, SHALLOW, CLUMP, INSIDE = range(5)
+"""A pixel's code. A SHALLOW one is at no depth, but may be inside a neighbour, and one in a CLUMP
+is inside at any depth. From INSIDE to 255, the code is the depth."""
+_DEPTHS = [[1, depth, 1, 1] for depth in np.linspace(0, 1, 256 - INSIDE)]
+MEANINGS = np.array([[0, 0, 0, 0], [0, 0, 1, 1], [0, 0, 0, 1], [1, 0, 1, 0], *_DEPTHS], np.float32)
+"""For each code: inside and depth, and whether each of those is known."""
 
-_RING = 0.35  # Of a diameter.
+_RING, _SIZES = 0.35, (0.4, 3.5)  # In diameters.
 _PLAINLY_GROUND, _GROUND, _MOST_CONFUSED = 0.12, 0.4, 0.05
+_OVAL = 0.975  # Of the area of the ellipse with the same axes.
 _BINS, _MOST_SITES = 6, 1 << 16
 
 
@@ -27,21 +29,40 @@ def codes_of(labels: np.ndarray, unknown: np.ndarray) -> np.ndarray:
     return np.asarray(codes.round(), np.uint8)
 
 
-def ground_beside(pixels: np.ndarray, inside: np.ndarray, diameter: float) -> np.ndarray:
-    """The pixels that can be taken for background, where only the objects `inside` are marked.
+def guessed_codes(
+    pixels: np.ndarray, labels: np.ndarray, unknown: np.ndarray, diameter: float
+) -> np.ndarray:
+    """Where only some objects are marked, the network would learn those by heart. So what is as
+    dark as their surroundings counts as background, and ovals as bright as they are as objects.
 
     Brightness is measured from 0, the usual one just around the objects, to 1, theirs.
     """
-    smooth = ndimage.gaussian_filter(pixels.astype(np.float32), (0.7, 0.7, 0))
+    smooth, inside = ndimage.gaussian_filter(pixels.astype(np.float32), (0.7, 0.7, 0)), labels > 0
     ring = (ndimage.distance_transform_edt(~inside) <= max(_RING * diameter, 2)) & ~inside
-    if not (ring.any() and inside.any()):
-        return np.zeros_like(inside)
-    ground = np.median(smooth[ring], 0)
+    ground = np.median(smooth[ring if ring.any() else inside], 0)
     way = np.median(smooth[inside], 0) - ground
     light = (smooth - ground) @ way / max(way @ way, 1e-30)
-    if np.mean(light[inside] < _PLAINLY_GROUND) > _MOST_CONFUSED or not way.any():
-        return np.asarray(ring)  # Only their texture sets them apart.
-    return np.asarray(((ring & (light < _GROUND)) | (light < _PLAINLY_GROUND)) & ~inside)
+    if np.mean(light[inside] < _PLAINLY_GROUND) > _MOST_CONFUSED:
+        return codes_of(labels, unknown & ~ring)  # Only their texture sets them apart.
+    edge = np.clip(np.mean([np.median(light[rims(side)]) for side in (inside, ~inside)]), 0.25, 0.6)
+    lumps = ndimage.label(ndimage.binary_fill_holes(light > edge))[0]
+    is_oval = np.array([False, *(_is_oval(each, diameter) for each in regionprops(lumps))])
+    is_oval[lumps[~unknown]] = False
+    ovals = is_oval[lumps]
+    around = (ring & (light < _GROUND)) | (light < _PLAINLY_GROUND + min(np.median(light), 0))
+    around |= ndimage.binary_dilation(ovals, iterations=2) & (lumps == 0)
+    more = np.where(ovals, labels.max() + lumps, labels)
+    codes = codes_of(more, unknown & ~ovals & ~around)
+    codes[(codes == UNKNOWN) & (light > (edge + 1) / 2)] = CLUMP
+    return codes
+
+
+def _is_oval(region: Any, diameter: float) -> bool:
+    if not _SIZES[0] < region.equivalent_diameter_area / diameter < _SIZES[1]:
+        return False
+    return bool(
+        region.area > _OVAL * np.pi / 4 * region.axis_major_length * region.axis_minor_length
+    )
 
 
 def looks_of(pixels: np.ndarray, inside: np.ndarray, diameter: float) -> np.ndarray:
