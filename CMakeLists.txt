@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
+if(CMAKE_HOST_WIN32 AND NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_CXX_COMPILER clang++ PATHS "$ENV{ProgramFiles}/LLVM/bin")
+  if(NOT CMAKE_CXX_COMPILER)
+    message(FATAL_ERROR "segtool needs Clang: winget install LLVM.LLVM")
+  endif()
+endif()
 project(segtool LANGUAGES CXX)
 
 option(SEGTOOL_WERROR "Treat warnings as errors" OFF)
@@ -11,8 +17,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   message(FATAL_ERROR "segtool needs GCC 12 or newer: install it and set CXX=g++-12")
 elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
   message(FATAL_ERROR "segtool needs Clang 16 or newer: install it and set CXX=clang++-16")
-elseif(WIN32)
-  message(FATAL_ERROR "segtool's kernels do not build on Windows: install it under WSL")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "AppleClang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 15)
+  message(FATAL_ERROR "segtool needs Xcode 15 or newer, or its command line tools")
+elseif(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
+  message(FATAL_ERROR "On Windows, segtool needs clang++: set CXX to it")
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

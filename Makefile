@@ -5,7 +5,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 EDITABLE := $(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/dev
 SITE = $$($(BIN)/python -c 'import site; print(*site.getsitepackages())')
 
-.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm
+.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm cross-check
 
 demo: install
 	rm -rf runs/demo
@@ -58,6 +58,9 @@ test-clang: .venv/installed-dev
 
 test-arm: .venv/tools
 	bash tests/emulate_arm.sh tests/ops -k baseline --hypothesis-profile brief
+
+cross-check: .venv/tools
+	bash tests/cross_check.sh
 
 # Needs no network: it builds and runs with the packages of $(PYTHON), and the wheels in $(WHEELS).
 gpu-check:

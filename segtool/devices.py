@@ -8,10 +8,11 @@ from pathlib import Path
 
 import torch
 
-from segtool.errors import SegtoolError
+from segtool.errors import SegtoolError, remark
 from segtool.limits import usable_memory, usable_processors
 from segtool.ops.cpu.native import instruction_set, kernels
 from segtool.ops.max_pool import max_pool2d
+from segtool.ops.records import BACKENDS
 
 CPU = torch.device("cpu")
 _OLDEST_CARD = 70  # Triton's.
@@ -30,6 +31,8 @@ def choose_device(name: str | None = None, threads: int | None = None) -> torch.
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
         raise SegtoolError(f"unknown device {name!r}: use cpu, cuda or cuda:N") from error
+    if device.type not in ("cpu", "cuda"):
+        raise SegtoolError(f"segtool has no kernels for {device.type}: use --device cpu or cuda")
     if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -53,6 +56,11 @@ def _prepare_gpu(device: torch.device) -> None:
         raise SegtoolError(
             f"the {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and "
             f"this torch and Triton need {oldest / 10}: use --device cpu"
+        )
+    if "cuda" not in BACKENDS:
+        remark(
+            "with no Triton, the GPU runs torch's layers, which are slower than segtool's: "
+            "pip install triton-windows, in the version that suits your torch"
         )
     max_pool2d(torch.empty(1, 1, 2, 2, device=device), 2)
 

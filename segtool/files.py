@@ -2,6 +2,9 @@
 
 import hashlib
 import os
+import re
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,3 +71,10 @@ def identity(path: Path) -> tuple[int, int]:
     """The same for every name of one file, links included."""
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def for_shell(*words: object) -> str:
+    """To be pasted into this system's: on Windows, either cmd or PowerShell."""
+    if sys.platform != "win32":
+        return shlex.join(map(str, words))
+    return " ".join(w if re.fullmatch(r"[\w.:=/\\-]+", w) else f'"{w}"' for w in map(str, words))

@@ -1,6 +1,5 @@
 """segtool train"""
 
-import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from segtool.cli import early, options
+from segtool.files import for_shell
 
 if TYPE_CHECKING:
     from segtool.training.timings import StepTimes
@@ -102,7 +102,7 @@ def train(
     if outcome.finished:
         verb, extra = outcome.follow_up
         command = [verb, outcome.held_out[0], "--model", out, "--out", out / "try", extra]
-    following = shlex.join(["segtool", *map(str, command)])
+    following = for_shell("segtool", *command)
     if json:
         facts = {
             key: value for key, value in vars(outcome).items() if key not in ("metric", "follow_up")

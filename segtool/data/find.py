@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Literal
 
 from segtool.errors import SegtoolError, first_line, remark
@@ -80,12 +80,27 @@ def find_named(paths: Sequence[Path], warn: Warn, find: Find | None = None) -> d
     """The files among `paths` and the pictures in its folders, by their names below one root."""
     if not any(path.exists() for path in paths):
         raise SegtoolError(f"{paths[0]}: no such file or folder")
-    root = os.path.commonpath([_absolute(p if p.is_dir() else p.parent) for p in paths])
+    folders = [_absolute(p if p.is_dir() else p.parent) for p in paths]
+    name_of = namer(folders)
     named: dict[Path, Path] = {}
     for path in paths:
         for found in (find or find_images)(path, warn) if path.is_dir() else [path]:
-            named.setdefault(_absolute(found).relative_to(root), found)
+            named.setdefault(name_of(_absolute(found)), found)
     return named
+
+
+def namer(folders: Sequence[PurePath]) -> Callable[[PurePath], Path]:
+    """Names a file below the folders' common one. On several drives, the drive's name comes first."""
+    roots = {}
+    for drive in {folder.drive.casefold() for folder in folders}:
+        first, *rest = (folder for folder in folders if folder.drive.casefold() == drive)
+        roots[drive] = next(up for up in (first, *first.parents) if all(f.is_relative_to(up) for f in rest))
+
+    def name_of(path: PurePath) -> Path:
+        drive = re.findall(r"[\w-]+", path.drive) if len(roots) > 1 else []
+        return Path(*drive, *path.relative_to(roots[path.drive.casefold()]).parts)
+
+    return name_of
 
 
 def find_sources(

@@ -1,8 +1,10 @@
 """One record for each op. Dispatch, first-use checks, tests and benchmarks all read these."""
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +16,8 @@ from segtool.ops.geometry import DTYPES
 SINGLE, HALVES = (torch.float32,), (torch.float16, torch.bfloat16)
 BACKENDS = {"cpu": "cpu", "cuda": "cuda"}
 """For each type of device, the folder that holds its kernels."""
+if sys.platform == "win32" and not find_spec("triton"):  # Torch brings none there.
+    del BACKENDS["cuda"]
 SUPPORT = dict(BACKENDS)
 """And the backend whose limits it keeps to. Tests change both, to stand in for another device."""
 WINDOWS = {"2x2/2": (2, 2, 0), "3x3/2": (3, 2, 1)}

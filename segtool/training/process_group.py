@@ -71,7 +71,8 @@ def join_group(device: torch.device) -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ProcessGroup()
         return
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none.
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
     try:
         yield ProcessGroup(distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -1,6 +1,5 @@
 """Finding the classes in a set of masks, and reading a mask as labels of those classes."""
 
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from segtool.config.fitted import MOST_CLASSES, Swatch
 from segtool.config.tables import MasksConfig
 from segtool.errors import SegtoolError
+from segtool.files import for_shell
 from segtool.images.masks.blur import (
     COLUMNS,
     PIXELS,
@@ -139,7 +139,7 @@ def labels_of(mask: Mask, config: MasksConfig) -> np.ndarray:
     stranger = mask.describe(int(np.where(known, 0, mask.counts).argmax()))
     raise SegtoolError(
         f"{mask.path} holds {stranger}, which is none of the model's classes: if it marks "
-        f"unlabelled pixels, add --ignore {shlex.quote(stranger)}"
+        f"unlabelled pixels, add --ignore {for_shell(stranger)}"
     )
 
 

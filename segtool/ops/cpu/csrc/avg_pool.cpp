@@ -1,4 +1,4 @@
-#include "windows.h"
+#include "sliding.h"
 
 namespace segtool {
 namespace {

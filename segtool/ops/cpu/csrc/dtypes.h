@@ -56,9 +56,20 @@ struct Float16 : TwoBytes {
   static Reals widen(Raw v) { return vcvt_f32_f16((float16x4_t)v); }
   static Raw narrow(Reals v) { return (Raw)vcvt_f16_f32(v); }
 #else
-  using Halves = Vec<_Float16, kLanes>;
-  static Reals widen(Raw v) { return __builtin_convertvector((Halves)v, Reals); }
-  static Raw narrow(Reals v) { return (Raw) __builtin_convertvector(v, Halves); }
+  // By hand, as _Float16 would need a newer libgcc than torch does, or compiler-rt.
+  static Reals widen(Raw v) {
+    const Words bits = resize_lanes<uint32_t>(v), size = (bits & 0x7fff) << 13;
+    const Words finite = (Words)((Reals)size * 0x1p112f);
+    return (Reals)((size >= 0x7c00 << 13 ? size | 0x7f800000 : finite) | (bits & 0x8000) << 16);
+  }
+  static Raw narrow(Reals v) {
+    const Ints size = (Ints)v & 0x7fffffff;
+    const Ints usual = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    const Ints tiny = (Ints)((Reals)size + 0.5f) - (126 << 23);
+    const Ints special = size > 0x7f800000 ? splat<Ints>(0x7e00) : splat<Ints>(0x7c00);
+    const Ints half = size >= 143 << 23 ? special : size < 113 << 23 ? tiny : usual;
+    return resize_lanes<uint16_t>((Words)half | ((Words)v >> 16 & 0x8000));
+  }
 #endif
 };
 

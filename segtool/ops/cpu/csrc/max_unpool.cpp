@@ -1,6 +1,6 @@
 // Moving values along switches. Max pool's gradient is the same movement, except that overlapping
 // windows add up where unpooling lets the last one win.
-#include "windows.h"
+#include "sliding.h"
 
 namespace segtool {
 namespace {

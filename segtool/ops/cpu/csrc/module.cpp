@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#if defined(__AVX2__)
+#if defined(__x86_64__)
 #include <cpuid.h>
 #endif
 
@@ -114,10 +114,15 @@ void bind(nb::module_& m, const char* name, Result (*kernel)(Args...)) {
 nb::list instruction_sets() {
   nb::list names;
 #if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi2");
-  if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl"))
+  // Not __builtin_cpu_supports, which needs compiler-rt on Windows.
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;  // The last: registers that the system keeps.
+  __get_cpuid(1, &a, &b, &c, &d);
+  const bool avx = has(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C);
+  if (avx) asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  const bool avx2 = has(saved, 0x06) && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+                    has(b, bit_AVX2 | bit_BMI | bit_BMI2);
+  if (avx2 && has(saved, 0xe0) && has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
     names.append("avx512");
   if (avx2) names.append("avx2");
 #endif

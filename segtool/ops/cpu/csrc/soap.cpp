@@ -1,6 +1,7 @@
 // One step of Adam for every parameter, each in its own bases. A filter stays in one core's cache
 // from its gradient to its update, where separate library calls would pass over it twenty times.
 #include <cmath>
+#include <functional>
 
 #include "products.h"
 #include "threads.h"

@@ -2,16 +2,22 @@
 // to a runtime would give that second pool wherever the compiler's is not torch's.
 #include "threads.h"
 
-#include <dlfcn.h>
-
 #include <chrono>
 #include <stdexcept>
+
+#if defined(_WIN32)
+#define WIN32_LEAN_AND_MEAN
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
 
 namespace segtool {
 namespace {
 
-// GCC's, LLVM's and Intel's runtimes all have these.
-void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
 int (*thread_number)();
 int (*thread_count)();
 
@@ -28,15 +34,48 @@ void take_part(void* given) {
   finish_streaming();
 }
 
+#if defined(_WIN32)
+// Intel's runtime has none of GCC's entry points there. This is its `ident_t`.
+struct Caller {
+  int32_t unused[4] = {0, 2, 0, 0};
+  const char* source = ";segtool;segtool;0;0;;";
+} caller;
+int32_t (*own_number)(Caller*);
+void (*ask_for)(Caller*, int32_t own_number, int32_t threads);
+void (*fork_call)(Caller*, int32_t arguments, void (*)(int32_t*, int32_t*, void*), ...);
+
+void parallel(void (*)(void*), void* job, int threads, unsigned) {
+  ask_for(&caller, own_number(&caller), threads);
+  fork_call(&caller, 1, [](int32_t*, int32_t*, void* job) { take_part(job); }, job);
+}
+
+void* symbol(const char*, const char* name) {
+  const HMODULE loaded = GetModuleHandleA("libiomp5md.dll");
+  return loaded ? (void*)GetProcAddress(loaded, name) : nullptr;
+}
+#else
+void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
+
+void* symbol(const char* library, const char* name) {
+  void* loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  return loaded ? dlsym(loaded, name) : nullptr;
+}
+#endif
+
 }  // namespace
 
 void borrow_threads(const char* library) {
-  void* loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   const auto find = [=]<class F>(F*& function, const char* name) {
-    function = loaded ? (F*)dlsym(loaded, name) : nullptr;
+    function = (F*)symbol(library, name);
     if (!function) throw std::runtime_error("this build of torch has no OpenMP");
   };
+#if defined(_WIN32)
+  find(own_number, "__kmpc_global_thread_num");
+  find(ask_for, "__kmpc_push_num_threads");
+  find(fork_call, "__kmpc_fork_call");
+#else
   find(parallel, "GOMP_parallel");
+#endif
   find(thread_number, "omp_get_thread_num");
   find(thread_count, "omp_get_num_threads");
 }

@@ -1,5 +1,5 @@
 // Nearest upsampling: its blocks are pooling windows whose stride equals their size.
-#include "windows.h"
+#include "sliding.h"
 
 namespace segtool {
 
