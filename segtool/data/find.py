@@ -90,11 +90,13 @@ def find_named(paths: Sequence[Path], warn: Warn, find: Find | None = None) -> d
 
 
 def namer(folders: Sequence[PurePath]) -> Callable[[PurePath], Path]:
-    """Names a file below the folders' common one. On several drives, the drive's name comes first."""
+    """Names a file below the folders' common one. On several drives, its drive comes first."""
     roots = {}
     for drive in {folder.drive.casefold() for folder in folders}:
         first, *rest = (folder for folder in folders if folder.drive.casefold() == drive)
-        roots[drive] = next(up for up in (first, *first.parents) if all(f.is_relative_to(up) for f in rest))
+        roots[drive] = next(
+            up for up in (first, *first.parents) if all(f.is_relative_to(up) for f in rest)
+        )
 
     def name_of(path: PurePath) -> Path:
         drive = re.findall(r"[\w-]+", path.drive) if len(roots) > 1 else []

@@ -53,7 +53,8 @@ def test_a_second_job_never_replaces_the_firsts_results(
 
     def meanwhile(*given):
         monkeypatch.setattr(Predictor, "write", write)
-        second.append(segtool("reconstruct", *(photos / f"{n}.png" for n in names), *options))
+        if not second:
+            second.append(segtool("reconstruct", *(photos / f"{n}.png" for n in names), *options))
         return write(*given)
 
     monkeypatch.setattr(Predictor, "write", meanwhile)

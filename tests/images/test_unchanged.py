@@ -163,7 +163,7 @@ def test_a_slice_that_was_saved_out_of_a_stack_is_whole_and_calibrated(tmp_path,
     np.testing.assert_array_equal(
         tifffile.imread(out := unchanged(source)), tifffile.imread(stack)[0]
     )
-    assert pixel_size(ImageFile(out)) == (0.25, "nm")
+    assert pixel_size(ImageFile(out)) == (0.25, "nm", 1)
 
 
 @pytest.mark.parametrize("holds_the_xml", [True, False])
@@ -238,3 +238,4 @@ def test_pillows_own_limit_is_neither_changed_nor_applied(tmp_path, monkeypatch,
     assert Image.MAX_IMAGE_PIXELS < 100_000_000
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert ImageFile(save(tmp_path / f"a{suffix}")).read().size == (40, 48)
+    assert Image.MAX_IMAGE_PIXELS == 10

@@ -10,6 +10,7 @@ from segtool.config.file import load_config, preset_names
 SMALL_SEGNET = "segnet", "model.encoder=[[8, 8], [24, 24]]", "model.decoder=[[24, 8], [8]]"
 VARIANTS = [
     *((name,) for name in preset_names() if name != "segnet"),
+    (ROUNDED,),
     SMALL_SEGNET,
     ("self-denoise", "model.batch_norm=true", "model.channels=1"),
     ("self-denoise", "model.pooling=average"),
@@ -23,6 +24,10 @@ VARIANTS = [
 ]
 
 
+def without_odds(model):
+    return [p for name, p in model.named_parameters() if not name.startswith("odds.")]
+
+
 def test_the_presets_are_all_there_and_default_keeps_its_limits():
     expected = {
         "default",
@@ -31,8 +36,9 @@ def test_the_presets_are_all_there_and_default_keeps_its_limits():
         "bottleneck",
         "denoise",
         "self-denoise",
-        ROUNDED,
+        "compact",
         "segment",
+        "objects",
     }
     assert set(preset_names()) == expected
     default = load_config("default").model
@@ -42,12 +48,12 @@ def test_the_presets_are_all_there_and_default_keeps_its_limits():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_any_size_comes_back_in_its_own_layout(preset):
-    model = build_model(preset)
-    assert sum(p.numel() for p in model.parameters()) == model.config.model.parameters
+    arch = (model := build_model(preset)).config.model
+    assert sum(p.numel() for p in without_odds(model)) == arch.parameters
     for size in (1, 1), (1, 7), (33, 18):
         for layout in torch.contiguous_format, torch.channels_last:
-            out = model(torch.rand(1, 3, *size).contiguous(memory_format=layout))
-            assert out.shape == (1, 3, *size)
+            out = model(torch.rand(1, arch.channels, *size).contiguous(memory_format=layout))
+            assert out.shape == (1, arch.output_channels, *size)
             assert out.is_contiguous(memory_format=layout)
 
 
@@ -57,11 +63,11 @@ def test_outputs_and_gradients_match_the_stock_model(instruction_set, variant, t
     model = random_model(*variant).train(training)
     stock = model.stock().double()
     x = torch.rand(2, model.config.model.channels, 19, 25, requires_grad=True)
-    seed = torch.randn_like(x)
+    seed = torch.randn(2, model.config.model.output_channels, 19, 25)
     results = []
     for network, given in (model, x), (stock, x.double()):
         out = network(given)
-        grads = torch.autograd.grad(out, [x, *network.parameters()], seed.to(out))
+        grads = torch.autograd.grad(out, [x, *without_odds(network)], seed.to(out))
         results.append([out, *grads, *network.buffers()])
     for ours, exact in zip(*results, strict=True):
         assert (ours - exact).abs().max() <= 1e-4 * max(exact.abs().max(), 1)

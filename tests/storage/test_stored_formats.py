@@ -136,6 +136,15 @@ def test_a_codecs_codes_decode_alike_on_every_machine(segtool, fused_backend, th
     np.testing.assert_allclose(*floats, atol=0.01)
 
 
+def test_a_version_5_model_of_objects_and_its_run(segtool):
+    stored = V5 / "objects"
+    segtool("segment", stored / "in.png", "--model", stored / "run", "--out", "a.png", *CPU)
+    assert np.mean(read(Path("a.png")).pixels == read(stored / "expected.png").pixels) > 0.995
+    shutil.copytree(stored / "run", "run")
+    command = "train", stored / "in.png", "--masks", stored / "mask.png", "--out", "run", "--resume"
+    assert segtool(*command, "--steps", "310", "--json").json["steps"] == 310
+
+
 def test_a_codec_that_has_shipped_stays():
     assert fingerprint(load("builtin:compact")).startswith("f4f4ebc7903d")
 

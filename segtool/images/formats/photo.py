@@ -1,6 +1,8 @@
 """JPEG, WebP, AVIF, BMP, GIF and HEIC, through Pillow. All are 8-bit, and hold one picture."""
 
 import io
+import threading
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +30,7 @@ WRITERS: dict[str, dict[str, Any]] = {
 }
 # libjpeg reads a few bytes ahead, which a file that lacks only its end marker does not have.
 _READ_AHEAD = bytes(8)
+_LIFTING = threading.Lock()
 
 
 @cache
@@ -45,12 +48,20 @@ def _openers() -> list[tuple[Any, Any]]:
 
 
 def _opened(file: IO[bytes]) -> Any:
-    """`Image.open` would hold it to the program's limit on pixels, which is not ours to raise."""
+    """`Image.open` would hold it to the program's limit on pixels, which stays as it is."""
     start = file.read(16)
     for kind, accepts in _openers():
         if accepts(start) is True:
-            file.seek(0)
-            return kind(file)
+            with suppress(Image.DecompressionBombError):
+                file.seek(0)
+                return kind(file)
+            with _LIFTING:  # Pillow 13.1 checks a JPEG in its header, with no way around.
+                limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+                try:
+                    file.seek(0)
+                    return kind(file)
+                finally:
+                    Image.MAX_IMAGE_PIXELS = limit
     raise UnidentifiedImageError
 
 

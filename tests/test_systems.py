@@ -1,0 +1,65 @@
+"""What differs on Windows and macOS, as far as any system can check it."""
+
+import json
+import sys
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import pytest
+import torch
+from pictures import ROOT, TINY, photo
+
+import segtool as library
+from segtool import ops
+from segtool.data.find import namer
+from segtool.files import for_shell
+from segtool.ops import records
+from segtool.ops.cpu import _kernels_baseline
+
+
+def test_files_on_two_drives_keep_their_names_apart():
+    folders = [*map(PureWindowsPath, [r"C:\a\one", r"c:\A\two", r"D:\one", r"\\lab\share\one"])]
+    names = [namer(folders)(folder / "x.png").as_posix().lower() for folder in folders]
+    assert names == ["c/one/x.png", "c/two/x.png", "d/x.png", "lab/share/x.png"]
+    assert namer(folders[:2])(folders[0] / "x.png") == Path("one/x.png")
+
+
+@pytest.mark.parametrize(
+    ("system", "line"),
+    [("win32", r'a\b.png "my files" "#f00"'), ("darwin", r"'a\b.png' 'my files' '#f00'")],
+)
+def test_commands_are_quoted_for_the_systems_shell(monkeypatch, system, line):
+    monkeypatch.setattr(sys, "platform", system)
+    assert for_shell(r"a\b.png", "my files", "#f00") == line
+
+
+def test_the_package_has_no_links():
+    assert not [path for path in (ROOT / "segtool").rglob("*") if path.is_symlink()]
+
+
+def test_the_kernels_need_no_newer_libgcc_than_torch():
+    assert b"GCC_12" not in Path(_kernels_baseline.__file__).read_bytes()
+
+
+def test_every_float16_is_widened_and_rounded_as_torch_does(instruction_set):
+    every = torch.arange(-32768, 32768).short().view(torch.float16).view(1, 1, 256, 256)
+    for x in every, every.mT.contiguous():
+        ours, theirs = ops.avg_pool2d(x, (1, 2)), torch.nn.functional.avg_pool2d(x.float(), (1, 2))
+        torch.testing.assert_close(ours, theirs.half(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_device_with_none_of_our_kernels_trains_and_predicts(monkeypatch, tmp_path):
+    """As a GPU does on Windows, with no Triton."""
+    monkeypatch.delitem(records.BACKENDS, "cpu")
+    monkeypatch.delitem(records.SUPPORT, "cpu")
+    overrides = {key: json.loads(value) for key, value in (each.split("=") for each in TINY)}
+    model = library.train(photo(), tmp_path, overrides=overrides, steps=3, device="cpu")
+    composed = library.predict(model, photo(), precision="float32")
+    monkeypatch.undo()
+    np.testing.assert_allclose(
+        composed, library.predict(model, photo(), precision="float32"), atol=1
+    )
+
+
+def test_a_device_that_cannot_train_is_refused(segtool, photos):
+    assert segtool("train", photos, "--device", "mps").fails_with("no kernels for mps")
