@@ -5,7 +5,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 EDITABLE := $(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/dev
 SITE = $$($(BIN)/python -c 'import site; print(*site.getsitepackages())')
 
-.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm cross-check
+.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm cross-check test-wine
 
 demo: install
 	rm -rf runs/demo
@@ -61,6 +61,10 @@ test-arm: .venv/tools
 
 cross-check: .venv/tools
 	bash tests/cross_check.sh
+
+test-wine: cross-check .venv/installed-dev
+	bash tests/under_wine.sh $(patsubst %,tests/ops/test_%.py,batch_norm conv integer_conv odds pooling) \
+		tests/storage/test_stored_formats.py tests/tasks/test_objects.py tests/test_systems.py
 
 # Needs no network: it builds and runs with the packages of $(PYTHON), and the wheels in $(WHEELS).
 gpu-check:

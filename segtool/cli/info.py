@@ -68,7 +68,12 @@ def _model_lines(model: dict[str, Any]) -> dict[str, object]:
             f"{section}.{key}": str(value).lower().replace("'", "")
             for section, values in model["config"].items()
             if values.get(
-                {"output": "ranges", "masks": "classes", "objects": "diameter"}.get(section), True
+                {
+                    "output": "ranges",
+                    "masks": "classes" if model["config"]["masks"]["classes"] else "channel",
+                    "objects": "diameter",
+                }.get(section),
+                True,
             )
             for key, value in values.items()
             if key != "classes"

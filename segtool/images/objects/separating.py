@@ -1,14 +1,16 @@
 """Between numbered objects and two maps: how likely a pixel is inside one, and how deep."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
+import torch
 from scipy import ndimage
 from skimage.segmentation import watershed
 
 from segtool.config.fitted import Thresholds
 
-_TILE, _MARGIN, _ROWS_AT_ONCE = 2048, 256, 256
+_TILE, _MARGIN, _ROWS_AT_ONCE, _MOST_THREADS = 2048, 256, 256, 4
 _RISE = 0.1  # A seed must rise this far above its threshold, or it is a ripple.
 
 
@@ -53,18 +55,22 @@ def separated(inside: np.ndarray, depth: np.ndarray, limits: Thresholds) -> np.n
     numbers[order] = (
         firsts[homes[order]] + np.arange(len(order)) - (seeds.cumsum() - seeds)[homes[order]]
     )
-    _renumber(labels, np.where(seeds > 1, -1, firsts * kept))
+    _renumber(labels, np.where(seeds > 1, -(unreached := int(sizes.sum()) + 1), firsts * kept))
     _renumber(cores, numbers)
-    for starts in product(*(range(0, length, _TILE) for length in labels.shape)):
+
+    def share_out(starts: tuple[int, ...]) -> None:
+        """The numbers stay negative, so that no tile depends on whether another is done."""
         seen = tuple(slice(max(start - _MARGIN, 0), start + _TILE + _MARGIN) for start in starts)
         own = tuple(slice(at := min(start, _MARGIN), at + _TILE) for start in starts)
         if (shared := labels[seen] < 0)[own].any():
-            np.copyto(
-                labels[seen][own],
-                -_grown(cores[seen] * shared, shared, depth[seen])[own],
-                where=shared[own],
-            )
-    return without_specks(np.abs(labels, out=labels), limits.least_area)
+            grown = _grown(cores[seen] * shared, shared, depth[seen])[own]
+            np.negative(grown, out=labels[seen][own], where=grown > 0)
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
+        list(threads.map(share_out, product(*(range(0, n, _TILE) for n in labels.shape))))
+    np.abs(labels, out=labels)
+    labels[labels == unreached] = 0
+    return without_specks(labels, limits.least_area)
 
 
 def _grown(seeds: np.ndarray, within: np.ndarray, depth: np.ndarray) -> np.ndarray:
