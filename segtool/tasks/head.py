@@ -62,6 +62,12 @@ class Plane(NamedTuple):
         """Of its first pass."""
         return self.conversion.passes[0].source
 
+    @property
+    def holes(self) -> np.ndarray | None:
+        """(height, width): where those channels show nothing."""
+        hidden = self.picture.hidden
+        return None if hidden is None else np.asarray(self.source.of(hidden).all(2))
+
 
 class Output(NamedTuple):
     """What the network gives for an area of a plane, at full size."""

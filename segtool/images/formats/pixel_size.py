@@ -35,6 +35,12 @@ def pixel_size(file: ImageFile) -> PixelSize | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
+def pixel_area(file: ImageFile) -> tuple[float | None, str | None]:
+    """And its unit."""
+    size = pixel_size(file)
+    return (size.area, f"{size.unit}\N{SUPERSCRIPT TWO}") if size else (None, None)
+
+
 def _of_series(path: Path, series: Series) -> PixelSize | None:
     with suppress(ValueError, LookupError, ArithmeticError):  # Nonsense says nothing.
         size = _of_map(path, series) or _of_ome(series) or _of_imagej(series) or _of_scan(series)

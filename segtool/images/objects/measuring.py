@@ -1,8 +1,8 @@
 """Each object's size, shape and brightness."""
 
 import numpy as np
-from scipy import ndimage
-from skimage.measure import moments, perimeter
+import scipy
+import skimage
 
 from segtool.images.formats.pixel_size import PixelSize
 from segtool.images.objects.separating import rims
@@ -15,11 +15,11 @@ BRIGHTNESS = "mean", "max", "sum"
 def measured(labels: np.ndarray, picture: Picture, size: PixelSize) -> list[list[object]]:
     """Columns: those of SHAPE, then those of BRIGHTNESS for each channel. The objects are numbered
     without gaps. These are `regionprops`' figures, in a third of its time."""
-    boxes, sums, lengths, values = ndimage.find_objects(labels), [], [], []
+    boxes, sums, lengths, values = scipy.ndimage.find_objects(labels), [], [], []
     for number, box in enumerate(boxes, 1):
         inside = labels[box] == number
-        sums.append(moments(inside, 2))
-        lengths.append(perimeter(inside))
+        sums.append(skimage.measure.moments(inside, 2))
+        lengths.append(skimage.measure.perimeter(inside))
         values.append(picture.pixels[box][inside])
     if not boxes:
         return []

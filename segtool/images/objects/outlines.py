@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
-from skimage.measure import find_contours
+import scipy
+import skimage
 
 from segtool.images.objects.separating import rims
 
@@ -24,8 +24,10 @@ def rois(labels: np.ndarray, plane: int, at: dict[str, int]) -> Iterator[tuple[s
     hyperstack, ImageJ would count the channels too, so it goes by its place `at` T and Z."""
     from roifile import ROI_TYPE, ImagejRoi  # Seldom needed.
 
-    for number, box in enumerate(ndimage.find_objects(labels), 1):
-        points = max(find_contours(np.pad(labels[box] == number, 1), 0.5, "high"), key=len)[:-1]
+    for number, box in enumerate(scipy.ndimage.find_objects(labels), 1):
+        points = max(
+            skimage.measure.find_contours(np.pad(labels[box] == number, 1), 0.5, "high"), key=len
+        )[:-1]
         turns = np.diff(points, 2, 0, points[-1:], points[:1]).any(1)
         # ImageJ counts from a pixel's corner.
         points = points[turns, ::-1] + [box[1].start - 0.5, box[0].start - 0.5]

@@ -3,8 +3,8 @@
 from functools import reduce
 
 import numpy as np
-from scipy import ndimage
-from skimage.measure import label
+import scipy
+import skimage
 
 from segtool.errors import SegtoolError
 from segtool.images.masks import blur
@@ -21,20 +21,22 @@ def objects_in(mask: Mask, ignore: int | str | None) -> tuple[np.ndarray, np.nda
     """
     ignored = mask.marked(ignore)
     marks = (1 + (kinds := _kinds(mask))) * ~(ignored | (mask.numbers == 0))[kinds]
-    labels = label(mask.spread(marks.astype(np.int32), 0), connectivity=2).astype(np.int32)
+    labels = skimage.measure.label(mask.spread(marks.astype(np.int32), 0), connectivity=2).astype(
+        np.int32
+    )
     if _reaches_every_edge(labels):
         raise SegtoolError(
             f"{mask.path} has an object that reaches all four edges: the background must be 0, "
             "black or transparent"
         )
-    gaps, count = ndimage.label(labels == 0)
+    gaps, count = scipy.ndimage.label(labels == 0)
     is_hole = np.ones(count + 1, bool)
     is_hole[np.r_[0, gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]]] = False
-    for number, box in enumerate(ndimage.find_objects(gaps) if is_hole.any() else (), 1):
+    for number, box in enumerate(scipy.ndimage.find_objects(gaps) if is_hole.any() else (), 1):
         if is_hole[number]:
             around = tuple(slice(side.start - 1, side.stop + 1) for side in box)
             hole = gaps[around] == number
-            if not np.ptp(beside := labels[around][ndimage.binary_dilation(hole) & ~hole]):
+            if not np.ptp(beside := labels[around][scipy.ndimage.binary_dilation(hole) & ~hole]):
                 labels[around][hole] = beside[0]
     return labels, mask.spread(ignored, True) & (labels == 0)
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
+import scipy
+import skimage
 import torch
-from scipy import ndimage
-from skimage.segmentation import watershed
 
 from segtool.config.fitted import Thresholds
 
@@ -27,7 +27,7 @@ def rims(labels: np.ndarray) -> np.ndarray:
 def depths(labels: np.ndarray) -> np.ndarray:
     """Each pixel's distance from its object's outline, as a share of that object's greatest."""
     inside, out = labels > 0, np.zeros(labels.shape, np.float32)
-    distances = ndimage.distance_transform_edt(~rims(labels))[inside] + 0.5
+    distances = scipy.ndimage.distance_transform_edt(~rims(labels))[inside] + 0.5
     greatest = np.zeros(labels.max() + 1)
     np.maximum.at(greatest, labels[inside], distances)
     out[inside] = distances / greatest[labels[inside]]
@@ -40,9 +40,9 @@ def separated(inside: np.ndarray, depth: np.ndarray, limits: Thresholds) -> np.n
     A lump is a connected patch of `inside`. One with several seeds is shared out among them, tile
     by tile. All have their numbers before that, so tiles leave no seam.
     """
-    cores, count = ndimage.label((depth > round(255 * limits.seed)) & inside)
+    cores, count = scipy.ndimage.label((depth > round(255 * limits.seed)) & inside)
     is_seed = _holding(cores, count, depth > round(255 * (limits.seed + _RISE)))
-    labels, count = ndimage.label(inside)
+    labels, count = scipy.ndimage.label(inside)
     homes = np.zeros(len(is_seed), np.int32)
     for rows, lumps in zip(_strips(cores), _strips(labels), strict=True):
         homes[rows[rows > 0]] = lumps[rows > 0]
@@ -76,7 +76,7 @@ def separated(inside: np.ndarray, depth: np.ndarray, limits: Thresholds) -> np.n
 def _grown(seeds: np.ndarray, within: np.ndarray, depth: np.ndarray) -> np.ndarray:
     """A watershed. It is slow, so it gets only the seeds' edges."""
     open_ = within & ((seeds == 0) | rims(seeds))
-    return np.where(open_, watershed(~depth, seeds * open_, mask=open_), seeds)
+    return np.where(open_, skimage.segmentation.watershed(~depth, seeds * open_, mask=open_), seeds)
 
 
 def _holding(labels: np.ndarray, count: int, some: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from segtool.images.objects.separating import diameters
 from segtool.images.series import Series
 from segtool.tables import Line, plain, table
 from segtool.tasks.head import Shown
+from segtool.tasks.segment.areas import wrote
 
 _MOST_ROWS, _PIXEL = 20, PixelSize(1, "pixel")
 
@@ -75,12 +76,7 @@ def show_counts(reports: list[Counted], out: Path) -> Shown:
         total = f"all {len(reports):,}", *[""] * channels, f"{sum(r.objects for r in reports):,}"
         rows.add_row(*total, style="bold")
     yield rows
-    pace = f"{sum(r.model_ms for r in reports) / sum(r.planes for r in reports):,.0f} ms a picture"
-    if len(reports) > 1:
-        yield Line(f"Wrote {len(reports):,} label images to {out} ({pace})")
-    else:
-        written = filter(None, (reports[0].output, reports[0].overlay, reports[0].rois))
-        yield Line(f"Wrote {', '.join(map(str, written))} ({pace})")
+    yield wrote(reports, out, "label images", reports[0].overlay, reports[0].rois)
     if stacks or len(reports) > _MOST_ROWS:
         yield Line("--csv and --json give the count in each picture and plane.", "dim")
 

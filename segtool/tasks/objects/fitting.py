@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from segtool.config.draft import Draft
 from segtool.config.tables import Config
@@ -140,7 +140,7 @@ class ObjectFitting(MaskFitting):
         else:
             codes = teaching.codes_of(labels, unknown)
         numbers = ((labels % 255 + 1) * (labels > 0)).astype(np.uint8)
-        boxes = filter(None, ndimage.find_objects(labels))
+        boxes = filter(None, scipy.ndimage.find_objects(labels))
         anchors = np.array(
             [[*((s.start + s.stop) // 2 for s in box), 1] for box in boxes], np.int32
         )
@@ -177,7 +177,7 @@ class ObjectFitting(MaskFitting):
             looks = teaching.looks_of(values, labels > 0, diameter)
         levels = levels_of(file, series, channel_for(self.config, file, series))[0]
         background = (levels.middle - levels.low) / (levels.high - levels.low or 1)
-        boxes = np.array([labels[box].size for box in ndimage.find_objects(labels)])
+        boxes = np.array([labels[box].size for box in scipy.ndimage.find_objects(labels)])
         if np.mean((areas < _THIN * boxes) | (areas < _DOT)) > _MOSTLY_SOLID:
             remark(
                 "some masks hold lines or dots, which are learnt as they are: close each outline, "

@@ -17,7 +17,7 @@ from segtool.files import destination, writing
 from segtool.images.description import with_nodata
 from segtool.images.formats.array import ArrayReader
 from segtool.images.formats.axes import channel_names, plane_indices
-from segtool.images.formats.pixel_size import pixel_size
+from segtool.images.formats.pixel_size import pixel_area
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.suffixes import TIFF_SUFFIXES
 from segtool.images.formats.write import write_image, write_picture
@@ -52,7 +52,7 @@ class ObjectHead(Head):
         while True:
             for _, area, scores in outputs(smaller):
                 inside[area], depth[area] = maps_of(scores)
-            if (holes := _holes(plane)) is not None:
+            if (holes := plane.holes) is not None:
                 inside &= ~holes
             limits = objects.model_copy(update={"least_area": objects.least_area * smaller**2})
             labels = separated(inside, depth, limits)
@@ -108,12 +108,8 @@ class ObjectHead(Head):
         if overlay:
             write_picture(overlay, shown)
 
-        size, first, source = (
-            pixel_size(file),
-            file.series[0],
-            predicted.conversions[0].passes[0].source,
-        )
-        area, unit = (size.area, f"{size.unit}\N{SUPERSCRIPT TWO}") if size else (None, None)
+        (area, unit), first = pixel_area(file), file.series[0]
+        source = predicted.conversions[0].passes[0].source
         channel = None
         if source.stop - source.start < first.channels:
             channel = f"{source.stop} {channel_names(file, first)[source.start]}".strip()
@@ -134,14 +130,9 @@ class ObjectHead(Head):
         return ObjectScorer(self.config)
 
 
-def _holes(plane: Plane) -> np.ndarray | None:
-    hidden = plane.picture.hidden
-    return None if hidden is None else np.asarray(plane.source.of(hidden).all(2))
-
-
 def _overlay(plane: Plane, labels: np.ndarray) -> Picture:
     shown = outlined(as_bytes(plane.source.of(plane.pixels), plane.source.range), labels)
-    return Picture(shown, None if (holes := _holes(plane)) is None else ~holes * np.uint8(255))
+    return Picture(shown, None if (holes := plane.holes) is None else ~holes * np.uint8(255))
 
 
 def _places(file: ImageFile) -> list[dict[str, int]]:

@@ -1,8 +1,8 @@
 """The loss on both maps, and the F1 of the objects that they give."""
 
 import numpy as np
+import skimage
 import torch
-from skimage.measure import label
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -112,4 +112,4 @@ def _worth(matches: Matches) -> float:
 
 
 def _truth(whole: ObjectBatch) -> np.ndarray:
-    return np.asarray(label(as_values(whole.maps)[..., 1], connectivity=2))
+    return np.asarray(skimage.measure.label(as_values(whole.maps)[..., 1], connectivity=2))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
-from skimage.measure import regionprops
+import scipy
+import skimage
 
 from segtool.images.objects.separating import depths, rims
 
@@ -37,20 +37,25 @@ def guessed_codes(
 
     Brightness is measured from 0, the usual one just around the objects, to 1, theirs.
     """
-    smooth, inside = ndimage.gaussian_filter(pixels.astype(np.float32), (0.7, 0.7, 0)), labels > 0
-    ring = (ndimage.distance_transform_edt(~inside) <= max(_RING * diameter, 2)) & ~inside
+    smooth, inside = (
+        scipy.ndimage.gaussian_filter(pixels.astype(np.float32), (0.7, 0.7, 0)),
+        labels > 0,
+    )
+    ring = (scipy.ndimage.distance_transform_edt(~inside) <= max(_RING * diameter, 2)) & ~inside
     ground = np.median(smooth[ring if ring.any() else inside], 0)
     way = np.median(smooth[inside], 0) - ground
     light = (smooth - ground) @ way / max(way @ way, 1e-30)
     if np.mean(light[inside] < _PLAINLY_GROUND) > _MOST_CONFUSED:
         return codes_of(labels, unknown & ~ring)  # Only their texture sets them apart.
     edge = np.clip(np.mean([np.median(light[rims(side)]) for side in (inside, ~inside)]), 0.25, 0.6)
-    lumps = ndimage.label(ndimage.binary_fill_holes(light > edge))[0]
-    is_oval = np.array([False, *(_is_oval(each, diameter) for each in regionprops(lumps))])
+    lumps = scipy.ndimage.label(scipy.ndimage.binary_fill_holes(light > edge))[0]
+    is_oval = np.array(
+        [False, *(_is_oval(each, diameter) for each in skimage.measure.regionprops(lumps))]
+    )
     is_oval[lumps[~unknown]] = False
     ovals = is_oval[lumps]
     around = (ring & (light < _GROUND)) | (light < _PLAINLY_GROUND + min(np.median(light), 0))
-    around |= ndimage.binary_dilation(ovals, iterations=2) & (lumps == 0)
+    around |= scipy.ndimage.binary_dilation(ovals, iterations=2) & (lumps == 0)
     more = np.where(ovals, labels.max() + lumps, labels)
     codes = codes_of(more, unknown & ~ovals & ~around)
     codes[(codes == UNKNOWN) & (light > (edge + 1) / 2)] = CLUMP
@@ -69,8 +74,8 @@ def looks_of(pixels: np.ndarray, inside: np.ndarray, diameter: float) -> np.ndar
     """A row for some of the pixels: brightness, roughness, and whether it is in an object."""
     step, side = 1 + int((inside.size / _MOST_SITES) ** 0.5), max(round(diameter / 3), 3)
     values = pixels @ (pixels[inside].mean(0) - pixels.mean((0, 1)))  # The channels that tell.
-    detail = np.abs(values - ndimage.uniform_filter(values, 3))
-    layers = *(ndimage.uniform_filter(layer, side) for layer in (values, detail)), inside
+    detail = np.abs(values - scipy.ndimage.uniform_filter(values, 3))
+    layers = *(scipy.ndimage.uniform_filter(layer, side) for layer in (values, detail)), inside
     return np.column_stack([layer[::step, ::step].ravel() for layer in layers])
 
 

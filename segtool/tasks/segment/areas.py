@@ -78,14 +78,16 @@ def show_areas(results: list[Segmented], out: Path) -> Shown:
         sizes = f"{pixels:,}", *[f"{area:,.0f}" if area >= 1000 else f"{area:.4g}"] * bool(unit)
         rows.add_row(plain(parts[0].name), *sizes, f"{pixels / total:.1%}", bar(pixels / total, 20))
     yield rows
-    planes = sum(result.planes for result in results)
-    pace = f"{sum(result.model_ms for result in results) / planes:,.0f} ms a picture"
-    if len(results) > 1:
-        yield Line(f"Wrote {len(results):,} masks to {out} ({pace})")
-    else:
-        written = filter(None, (results[0].output, results[0].overlay, results[0].probabilities))
-        yield Line(f"Wrote {', '.join(map(str, written))} ({pace})")
-    if planes > 1:
+    yield wrote(results, out, "masks", results[0].overlay, results[0].probabilities)
+    if sum(result.planes for result in results) > 1:
         yield Line(
             "These are totals. --csv and --json give each picture's and each plane's.", "dim"
         )
+
+
+def wrote(reports: list[Any], out: Path, kind: str, *extras: Path | None) -> Line:
+    """The `extras` are named only beside a lone result."""
+    pace = sum(r.model_ms for r in reports) / sum(r.planes for r in reports)
+    names = ", ".join(map(str, filter(None, (reports[0].output, *extras))))
+    what = f"{len(reports):,} {kind} to {out}" if len(reports) > 1 else names
+    return Line(f"Wrote {what} ({pace:,.0f} ms a picture)")

@@ -14,7 +14,7 @@ from segtool.data.find import Guide
 from segtool.errors import UsageError
 from segtool.files import destination
 from segtool.images.formats.array import ArrayReader
-from segtool.images.formats.pixel_size import pixel_size
+from segtool.images.formats.pixel_size import pixel_area
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.suffixes import FITS_SUFFIXES, TIFF_SUFFIXES, lossless_suffix
 from segtool.images.formats.write import write_image, write_picture
@@ -60,8 +60,8 @@ class MaskHead(Head):
             labels[area] = _best(scores)
             if chances is not None:
                 chances[area] = received(scores.softmax(1)[0].permute(1, 2, 0))
-        if picture.hidden is not None:
-            labels[holes := plane.source.of(picture.hidden).all(2)] = 0
+        if (holes := plane.holes) is not None:
+            labels[holes] = 0
             if chances is not None:
                 chances[holes] = np.nan
         return Segmentation(labels, chances)
@@ -108,8 +108,7 @@ class MaskHead(Head):
         if overlay:
             write_picture(overlay, middle[0])
 
-        size, first = pixel_size(file), file.series[0]
-        area, unit = (size.area, f"{size.unit}\N{SUPERSCRIPT TWO}") if size else (None, None)
+        (area, unit), first = pixel_area(file), file.series[0]
         facts = first.width, first.height, len(file), sum(times), area, unit
         areas = class_areas(config, np.array(counts), area)
         return Segmented(file.path, output, overlay, chances, *facts, areas)
