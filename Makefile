@@ -5,7 +5,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 EDITABLE := $(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/dev
 SITE = $$($(BIN)/python -c 'import site; print(*site.getsitepackages())')
 
-.PHONY: demo install test test-oldest lint format asan gpu-check gpu-wheels test-clang test-arm cross-check test-wine
+.PHONY: demo install test test-oldest test-newest lint format asan gpu-check gpu-wheels test-clang test-arm cross-check test-wine
 
 demo: install
 	rm -rf runs/demo
@@ -36,6 +36,14 @@ test-oldest:
 	build/oldest/env/bin/pip install -q -Cbuild-dir=build/oldest/objects -r build/oldest/versions.txt \
 		. hypothesis pytest scikit-learn
 	PYTHONSAFEPATH=1 build/oldest/env/bin/pytest -q
+
+# The newest Python that conda-forge has, and the newest of every dependency that pip finds for it.
+test-newest:
+	[ -d build/newest/env ] || micromamba create -qy -p build/newest/env -c conda-forge python pip
+	micromamba update -qy -p build/newest/env -c conda-forge python
+	build/newest/env/bin/pip install -q --upgrade --upgrade-strategy eager -Cbuild-dir=build/newest/objects \
+		'.[bench,fits,heic]' hypothesis pytest scikit-learn
+	PYTHONSAFEPATH=1 build/newest/env/bin/pytest -q
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix .

@@ -4,21 +4,19 @@ value if it is writing and None if it is reading, and gives the value back."""
 import zlib
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from constriction import stream
 from isal.isal_zlib import crc32
+from torch import Tensor
 
 from segtool.codec import tables
 from segtool.codec.context import FRACTION
 from segtool.codec.distribution import NARROWEST, PER_OCTAVE, PLAIN, TABLES, table_of
+from segtool.ops import range_coder
 
 LARGEST = tables.LARGEST // 2
 """Of a value."""
-Uniform = stream.model.Uniform
-_ANY_SIZE = Uniform()
 _REACHES = np.minimum(2 + (6 << np.arange(TABLES) // 8 // PER_OCTAVE >> -NARROWEST), PLAIN)
 _MOST_WAITING = 1 << 22
 
@@ -30,16 +28,13 @@ class Stream:
         self.reads, self._check, self._bytes = stored is not None, 0, len(stored or b"")
         self._waiting: list[Callable[[], object]] = []
         self._waiting_values = 0
-        if stored is None:
-            self._coder = stream.queue.RangeEncoder()
-        else:
-            self._coder = stream.queue.RangeDecoder(np.frombuffer(stored, "<u4").astype(np.uint32))
+        self._coder: Any = range_coder.Writer() if stored is None else range_coder.Reader(stored)
 
     def check(self) -> None:
         """A checksum of the symbols so far shows that the reader had the writer's odds."""
 
         def write() -> None:
-            self._write(np.array([self._check % tables.LARGEST], np.int32), Uniform(tables.LARGEST))
+            self._evenly(np.array([self._check % tables.LARGEST]), np.array([tables.LARGEST]))
 
         if not self.reads:
             self._later(1, write)
@@ -48,11 +43,11 @@ class Stream:
 
     def finish(self) -> bytes:
         self._flush()
-        return bytes(self._coder.get_compressed().astype("<u4"))
+        return bytes(self._coder.finish())
 
     def number(self, given: int | None, limit: int) -> int:
         """From 0, and under a limit from 2 to 2^24 - 1."""
-        return int(self._symbols(np.array([given or 0]), 1, Uniform(limit))[0])
+        return int(self._symbols(np.array([given or 0]), self._evenly, np.array([limit]))[0])
 
     def count(self, given: int | None) -> int:
         """Any number under 2^32, in fewer bits the smaller it is."""
@@ -66,9 +61,7 @@ class Stream:
         """Independent numbers under `kinds`, after their histogram."""
         shares = np.zeros(kinds, int) if given is None else np.bincount(given, minlength=kinds)
         weights = [self.number(share * 1023 // max(count, 1), 1024) + 0.5 for share in shares]
-        return self._symbols(
-            given, count, stream.model.Categorical(np.array(weights), perfect=False)
-        )
+        return self._symbols(given, self._runs, [range_coder.table(np.array(weights))], [0, count])
 
     def array(self, given: np.ndarray | None, dtype: Any, most: int) -> np.ndarray:
         """Up to `most` numbers of any type. All their first bytes are deflated, then the next."""
@@ -79,7 +72,9 @@ class Stream:
         if (size := self.count(None if given is None else len(given))) > self._bytes and self.reads:
             raise ValueError("it is cut short")
         try:
-            deflated = self._symbols(given, size, Uniform(256)).astype(np.uint8)
+            deflated = self._symbols(given, self._evenly, np.full(size, 256, np.int32)).astype(
+                np.uint8
+            )
             data = zlib.decompressobj(-15).decompress(deflated.data, most * dtype.itemsize)
         except zlib.error as error:
             raise ValueError("it cannot be inflated") from error
@@ -146,56 +141,55 @@ class Stream:
         signs = side >> 31 | 1
         keys = tables.keys_of(table, offsets * signs, room)
         order, kinds, starts = _grouped(keys)
-        models = tables.tables_for(kinds, PLAIN if base is None else top)
+        edges = tables.tables_for(kinds, PLAIN if base is None else top)
         if given is not None:
-            self._write_misses(((given - centre) * signs).take(order), models, starts)
+            self._write_misses(((given - centre) * signs).take(order), edges, starts)
             return given
         misses = np.empty_like(centre)
-        misses[order] = self._read_misses(models, starts)
+        misses[order] = self._read_misses(edges, starts)
         return np.asarray(misses * signs + centre)
 
-    def _write_misses(self, misses: np.ndarray, models: list[Any], starts: np.ndarray) -> None:
+    def _write_misses(self, misses: np.ndarray, edges: list[Tensor], starts: np.ndarray) -> None:
         symbols, wide = tables.symbols_of(misses)
-        for model, (start, stop) in zip(models, pairwise(starts.tolist()), strict=True):
-            self._coder.encode(symbols[start:stop], model)
-        self._note(symbols)
+        self._runs(symbols, edges, starts)
         if len(wide):
             sizes = tables.SIZES.take(symbols[wide])
-            self._write(np.abs(misses[wide]) & sizes - 1, _ANY_SIZE, sizes)
+            self._evenly(np.abs(misses[wide]) & sizes - 1, sizes)
 
-    def _read_misses(self, models: list[Any], starts: np.ndarray) -> np.ndarray:
-        symbols = self._read(models, np.diff(starts).tolist())
+    def _read_misses(self, edges: list[Tensor], starts: np.ndarray) -> np.ndarray:
+        symbols = self._runs(None, edges, starts)
         misses = tables.STARTS.take(symbols)
         if len(wide := np.flatnonzero(symbols >= tables.FIRST_WIDE)):
-            rest = self._read([_ANY_SIZE], [tables.SIZES.take(symbols[wide])])
+            rest = self._evenly(None, tables.SIZES.take(symbols[wide]))
             misses[wide] += np.sign(misses[wide]) * rest
         return misses
 
-    def _symbols(self, given: np.ndarray | None, count: int, model: Any) -> np.ndarray:
+    def _symbols(
+        self, given: np.ndarray | None, code: Callable[..., np.ndarray], *odds: object
+    ) -> np.ndarray:
         if self.reads or given is None:
-            return self._read([model], [count])
-        self._later(count, partial(self._write, symbols := given.astype(np.int32), model))
+            return code(None, *odds)
+        self._later(len(given), partial(code, symbols := given.astype(np.int32), *odds))
         return symbols
 
-    def _write(self, symbols: np.ndarray, *model: Any) -> None:
-        self._coder.encode(symbols, *model)
-        self._note(symbols)
+    def _runs(self, given: np.ndarray | None, *odds: object) -> np.ndarray:
+        return self._coded(self._coder.runs, given, *odds)
 
-    def _read(self, models: list[Any], counts: list[Any]) -> np.ndarray:
-        try:
-            symbols = np.concatenate([*map(self._coder.decode, models, counts)])
-        except AssertionError as error:  # That is how constriction says so.
-            raise ValueError("its symbols are not valid") from error
-        self._note(symbols)
-        return symbols
+    def _evenly(self, given: np.ndarray | None, sizes: np.ndarray) -> np.ndarray:
+        return self._coded(self._coder.evenly, given, sizes)
 
-    def _note(self, symbols: np.ndarray) -> None:
-        self._check = crc32(symbols.astype("<i4", copy=False).data, self._check)
+    def _coded(self, code: Callable[..., Any], given: Any, *odds: object) -> np.ndarray:
+        if given is None:
+            given = code(*odds)
+        else:
+            code(given, *odds)
+        self._check = crc32(given.astype("<i4", copy=False).data, self._check)
+        return np.asarray(given)
 
 
 def _grouped(keys: np.ndarray) -> tuple[np.ndarray, list[int], np.ndarray]:
-    """A call to the coder takes one table. This gives the stable order that puts like keys
-    together, those that occur, and where each one's run starts and the last ends."""
+    """The coder takes runs of symbols that share a table. This gives the stable order that puts
+    like keys together, those that occur, and where each one's run starts and the last ends."""
     bits = len(keys).bit_length()
     kind: Any = np.uint32 if int(keys.max()) < 1 << 32 - bits else np.uint64
     ranked = keys.astype(kind) << kind(bits) | np.arange(len(keys), dtype=kind)

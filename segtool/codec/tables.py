@@ -5,21 +5,19 @@ follow as they are.
 """
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
-from constriction import stream
+from torch import Tensor
 
 from segtool.codec import distribution
 from segtool.codec.context import FRACTION
-from segtool.codec.distribution import NARROWEST, ONE, PER_OCTAVE, PLAIN, TABLES
+from segtool.codec.distribution import NARROWEST, ONE, PLAIN, TABLES
+from segtool.ops.range_coder import TOTAL, table
 
 LARGEST = (1 << 24) - 1
 """Of a miss."""
-_TOTAL = 1 << 24  # The coder's precision. It gives each symbol one more than its weight.
 # A mean is rounded to about a quarter of the spread: by that many bits.
 _COARSENESS = np.maximum(np.arange(TABLES, dtype=np.int32) // 32 + NARROWEST + FRACTION - 2, 0)
-_SEARCHED_FROM = (2 - NARROWEST) * PER_OCTAVE  # Under this spread, a linear search is faster.
 
 _sizes = np.arange(PLAIN + 8 * 20)
 _bits = np.maximum(_sizes // 8 - 1, 0)
@@ -33,7 +31,7 @@ FIRST_WIDE = 2 * PLAIN - 1
 _UPPER_EDGES = (np.append(_starts[1:], LARGEST + 1) * 2 - 1).astype(np.int64) << FRACTION - 1
 _EDGES = np.concatenate([-_UPPER_EDGES[::-1], _UPPER_EDGES])
 
-_known: dict[int, dict[int, Any]] = defaultdict(dict)
+_known: dict[int, dict[int, Tensor]] = defaultdict(dict)
 
 
 def symbols_of(misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,15 +55,12 @@ def keys_of(tables: np.ndarray, offsets: np.ndarray, room: np.ndarray | None) ->
     return np.asarray(room << 16 | -(offsets >> 4) << 14 | tables << 4 | offsets & 15)
 
 
-def tables_for(keys: list[int], top: int) -> list[Any]:
+def tables_for(keys: list[int], top: int) -> list[Tensor]:
     """With `top` under PLAIN, no value lies more than that above the lowest."""
     known = _known[top := min(top, PLAIN)]
     if lacking := [key for key in keys if key not in known]:
         for key, weights in zip(lacking, _weights(np.array(lacking, np.int64), top), strict=True):
-            lazy = key >> 7 & 127 < _SEARCHED_FROM
-            known[key] = stream.model.Categorical(
-                weights.astype(np.float64), lazy=lazy, perfect=False
-            )
+            known[key] = table(weights)
     return [known[key] for key in keys]
 
 
@@ -80,5 +75,5 @@ def _weights(keys: np.ndarray, top: int) -> np.ndarray:
     if top < PLAIN:
         below[lowest + (top << FRACTION) < _EDGES] = ONE
     below[:, 0], below[:, -1] = 0, ONE
-    below = np.maximum.accumulate(below * (_TOTAL - len(_signed)) // ONE, 1)
+    below = np.maximum.accumulate(below * (TOTAL - len(_signed)) // ONE, 1)
     return np.diff(below)[:, _signed + len(_sizes) - 1]

@@ -1,6 +1,6 @@
 """Pooling, unpooling and their fusions with convolution, as functions with autograd."""
 
-from segtool.ops import odds, similarity, soap  # noqa: F401  (For their records.)
+from segtool.ops import odds, range_coder, similarity, soap  # noqa: F401  (For their records.)
 from segtool.ops.avg_pool import avg_pool2d
 from segtool.ops.batch_norm import (
     batch_norm2d,

@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import tifffile
 import torch
@@ -151,6 +150,7 @@ def test_tiles_and_strips_leave_no_seam_and_the_export_agrees(
     assert segtool(*command, "--tile", 48, "--probabilities").code == 0
     chances = tifffile.imread("b.probabilities.tif")
     np.testing.assert_allclose(chances, scores.softmax(1)[0].permute(1, 2, 0), atol=1e-4)
+    onnxruntime = pytest.importorskip("onnxruntime")
     assert (
         segtool("export", "--model", "model", "--out", "a.onnx", "--json").json["classes"][0]
         == "ground"

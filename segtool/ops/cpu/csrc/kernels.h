@@ -117,6 +117,22 @@ void odds(std::vector<Sites> groups, Layers layers, int32_t* out, bool vnni);
 void odds_backward(std::vector<Sites> groups, Layers layers, const float* grad, float* first_grad,
                    float* second_grad, float* last_grad);
 
+// The range coder: see ops/reference/range_coder.py. Its state arrives as a tensor of three
+// numbers.
+struct Coder {
+  uint64_t low, range, place;
+};
+
+void write_runs(Coder* state, uint32_t* words, const int32_t* symbols,
+                std::vector<const int32_t*> tables, const Index* starts);
+bool read_runs(Coder* state, const uint32_t* words, Index word_count, int32_t* symbols,
+               std::vector<const int32_t*> tables, const Index* starts);
+void write_evenly(Coder* state, uint32_t* words, const int32_t* symbols, const int32_t* sizes,
+                  Index count);
+bool read_evenly(Coder* state, const uint32_t* words, Index word_count, int32_t* symbols,
+                 const int32_t* sizes, Index count);
+void seal(Coder* state, uint32_t* words);
+
 // Arrives as the tensor itself.
 struct Array {
   float* data;

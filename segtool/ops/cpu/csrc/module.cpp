@@ -188,5 +188,10 @@ SEGTOOL_NAMED_MODULE(SEGTOOL_MODULE) {
   SEGTOOL_BIND(similarity);
   SEGTOOL_BIND(odds);
   SEGTOOL_BIND(odds_backward);
+  SEGTOOL_BIND(write_runs);
+  SEGTOOL_BIND(read_runs);
+  SEGTOOL_BIND(write_evenly);
+  SEGTOOL_BIND(read_evenly);
+  SEGTOOL_BIND(seal);
   SEGTOOL_BIND(soap_step);
 }
