@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,7 +41,8 @@ AnyPath = Annotated[
     Path,
     # JSON cannot hold a name that is not UTF-8, but can hold its URI.
     PlainSerializer(
-        lambda path: str(path) if str(path).isprintable() else path.as_uri(), when_used="json"
+        lambda path: path.as_uri() if re.search("[\ud800-\udfff]", str(path)) else str(path),
+        when_used="json",
     ),
     AfterValidator(lambda path: _from_uri(path) if path.parts[:1] == ("file:",) else path),
 ]

@@ -31,7 +31,8 @@ def test_train_then_the_command_that_it_suggests(segtool, photos):
     trained = segtool("train", photos, "--steps", "5", "--timings", *TINY_OPTIONS)
     assert trained.code == 0 and "optimiser" in trained.out and "encoder.1" in trained.out
     assert "crops/s" in trained.err
-    result = segtool(*shlex.split(trained.out.splitlines()[-1])[1:], "--timings")
+    words = shlex.split(trained.out.splitlines()[-1], posix=sys.platform != "win32")
+    result = segtool(*(word.strip('"') for word in words[1:]), "--timings")
     assert result.code == 0 and "PSNR" in result.out and "decoder.out" in result.out
     assert len(names("runs/photos/try")) == 2
 
@@ -66,7 +67,8 @@ def test_a_batch_mirrors_the_tree_gives_each_its_own_name_and_outlives_damage(se
     result = segtool(*command)
     assert result.code == 1 and "bad.jpg" in result.err and "[bold]é" in result.out
     written = names("in/out")
-    assert len({name.lower() for name in written}) == 12
+    one_file = Path("in/a.png").samefile("in/A.png")  # As on Windows and macOS.
+    assert len({name.lower() for name in written}) == (10 if one_file else 12)
     assert {"a.jpg.png", "sub/b.tif", "sub/[bold]é.png"} <= set(written)
     segtool(*command, "--force")
     assert names("in/out") == written, "outputs must not be found as inputs"
@@ -88,9 +90,11 @@ def test_files_of_one_name_from_two_folders(segtool, model_file):
 def test_an_output_needs_force_and_an_input_is_never_replaced(segtool, model_file):
     source = save(Path("in/a.png"))
     before = source.read_bytes()
-    Path("link.png").symlink_to(source)
+    Path("hard.png").hardlink_to(source)
+    # Windows lets few users make a symbolic link.
+    (Path.hardlink_to if sys.platform == "win32" else Path.symlink_to)(Path("link.png"), source)
     command = "reconstruct", source, "--model", model_file, "--out"
-    for out in source, "link.png", "in", "new/../in", "new/../in/a.png", "in/new/..":
+    for out in source, "link.png", "hard.png", "in", "new/../in", "new/../in/a.png", "in/new/..":
         assert segtool(*command, out, "--force").fails_with("never replaced")
     assert segtool(*command, save(Path("b.png"))).fails_with("--force")
     assert segtool(*command, "b.png", "--force").code == 0

@@ -64,6 +64,19 @@ def test_a_second_job_never_replaces_the_firsts_results(
     assert not list(Path("out").glob("*.lock"))
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere, an open file can be removed")
+def test_on_windows_the_first_of_two_writers_wins_and_a_killed_one_is_cleared(tmp_path):
+    with writing(tmp_path / "a") as first:
+        first.write(b"first")
+        with pytest.raises(SegtoolError, match="cannot write"):
+            write_file(tmp_path / "a", b"second")
+    assert (tmp_path / "a").read_bytes() == b"first"
+    Path(first.name).write_bytes(b"half")
+    write_file(tmp_path / "a", b"whole")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be removed there")
 def test_what_a_killed_writer_left_is_cleared_and_never_published(tmp_path):
     killed = writing(tmp_path / "a")
     killed.__enter__().write(b"half")
@@ -82,8 +95,11 @@ def test_results_never_become_the_next_jobs_inputs(segtool, model_file):
     assert [len(segtool(*command, "p/new").json["images"]) for _ in range(2)] == [2, 2]
 
 
-def test_a_folder_whose_name_is_not_utf_8(segtool, tmp_path):
-    folder = save(tmp_path / os.fsdecode(b"caf\xe9") / "in" / "a.png").parent
+@pytest.mark.parametrize("name", ["9.41\u202fAM".encode(), b"caf\xe9"])
+def test_a_folder_whose_name_is_not_printable_or_not_utf_8(segtool, tmp_path, name):
+    if name == b"caf\xe9" and sys.platform != "linux":
+        pytest.skip("names are Unicode here")
+    folder = save(tmp_path / os.fsdecode(name) / "in" / "a.png").parent
     command = "train", folder, "--out", folder.with_name("run"), "--json", "--steps"
     assert segtool(*command, 1, "--masks", mask_folder(folder), *TINY_OPTIONS).json["finished"]
     assert segtool(*command, 2, "--resume").json["steps"] == 2
