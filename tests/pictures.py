@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tifffile
 import torch
 from PIL import Image
@@ -137,3 +138,9 @@ def correlated_noise(shape, seed=0):
     """Of unit strength, with a correlation of a half between neighbours."""
     white = np.random.default_rng(seed).standard_normal((shape[0] + 1, shape[1] + 1))
     return (white[1:, 1:] + white[:-1, 1:] + white[1:, :-1] + white[:-1, :-1]) / 2
+
+
+def torchscript(name):
+    if not hasattr(torch.jit, name):
+        pytest.skip("torch 2.16 has no TorchScript")
+    return getattr(torch.jit, name)

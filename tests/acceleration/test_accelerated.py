@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from pictures import torchscript
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
@@ -356,11 +357,16 @@ def test_other_tools_see_the_stock_model():
     fast = accelerate(model := block().eval(), quiet=True)
     exported = torch.export.export(fast, (X,))
     assert "ops.segtool" not in str(exported.graph)
-    assert "segtool::" not in str(torch.jit.trace(fast, X).inlined_graph)
     close(exported.module()(X), model(X))
     close(torch.func.vmap(fast)(X[:, None]), model(X)[:, None])
     with torch.autocast("cpu"):
         assert torch.equal(fast(X), model(X))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_is_of_the_stock_model():
+    traced = torchscript("trace")(accelerate(block().eval(), quiet=True), X)
+    assert "segtool::" not in str(traced.inlined_graph)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -376,7 +382,7 @@ def test_other_tools_see_the_stock_model():
             lambda: nn.Sequential(parametrizations.weight_norm(block()[0]), block()),
             "1 x conv, 1 x conv-norm-relu",
         ),
-        (lambda: torch.jit.script(block()), "TorchScript"),
+        (lambda: torchscript("script")(block()), "TorchScript"),
         (lambda: nn.Linear(8, 2), "no nn.Conv2d"),
     ],
 )

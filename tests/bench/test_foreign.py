@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from pictures import torchscript
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
@@ -111,8 +112,8 @@ def test_a_result_that_is_an_object_gets_its_backward_pass(wrap):
         lambda: nn.Sequential(nn.utils.spectral_norm(nn.Conv2d(3, 8, 3))),
         lambda: nn.Sequential(parametrizations.weight_norm(nn.Conv2d(3, 8, 3))),
         lambda: nn.Sequential(nn.LazyConv2d(8, 3), nn.LazyBatchNorm2d()),
-        lambda: torch.jit.script(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())),
-        lambda: nn.Sequential(torch.jit.trace(nn.Conv2d(3, 8, 3), torch.rand(1, 3, 8, 8))),
+        lambda: torchscript("script")(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())),
+        lambda: nn.Sequential(torchscript("trace")(nn.Conv2d(3, 8, 3), torch.rand(1, 3, 8, 8))),
         lambda: nn.Sequential(nn.Conv2d(3, 8, 3), Calling(lambda x: x.view(len(x), -1))),
     ],
 )

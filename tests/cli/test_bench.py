@@ -175,7 +175,7 @@ def test_model_beside_its_stock_models(segtool):
     ours, *stock, _ = result["inference"]["contenders"]
     assert [c["name"] for c in stock] == [
         *eager,
-        "ONNX Runtime",
+        *["ONNX Runtime"] * (sys.version_info < (3, 15)),  # As the extra installs it.
         "OpenVINO",
         "OpenVINO, its defaults",
     ]

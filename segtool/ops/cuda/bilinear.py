@@ -76,7 +76,8 @@ def _bilinear_backward(
     for down in range(2 * BY):
         big_y = BY * y - BY // 2 + down
         row = big + (picture * size[2] + big_y) * (size[3] * C)
-        live, share = inside & (big_y >= 0) & (big_y < size[2]), _share(big_y, y, size[0], BY)
+        ys = big_y + tl.zeros_like(x)  # Triton 3.9's interpreter cannot mask by a scalar.
+        live, share = inside & (ys >= 0) & (ys < size[2]), _share(big_y, y, size[0], BY)
         for across in tl.static_range(2 * BY):
             big_x = BY * x - BY // 2 + across
             real = live & (big_x >= 0) & (big_x < size[3])
