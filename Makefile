@@ -70,9 +70,12 @@ test-arm: .venv/tools
 cross-check: .venv/tools
 	bash tests/cross_check.sh
 
+# Left out: what has torch raise in C++ or typer change its environment, on which Wine 8 crashes.
 test-wine: cross-check .venv/installed-dev
-	bash tests/under_wine.sh $(patsubst %,tests/ops/test_%.py,batch_norm conv integer_conv odds pooling) \
-		tests/storage/test_stored_formats.py tests/tasks/test_objects.py tests/test_systems.py
+	bash tests/under_wine.sh $(patsubst %,tests/ops/test_%.py,batch_norm conv integer_conv odds pooling range_coder) \
+		$(patsubst %,tests/%,codec config data images inference storage test_api.py test_limits.py test_systems.py) \
+		$(patsubst %,tests/cli/test_%.py,codec commands jobs) $(patsubst %,tests/tasks/test_%.py,objects segment) \
+		$(patsubst %,tests/training/test_%.py,folders interruption)
 
 # Needs no network: it builds and runs with the packages of $(PYTHON), and the wheels in $(WHEELS).
 gpu-check:

@@ -1,5 +1,6 @@
 """Small pictures and models for tests."""
 
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ SAMPLES, FIXTURES = ROOT / "sample_images", ROOT / "tests" / "fixtures"
 PLAIN = "model.linear=0", "model.rounds=1", "model.bias=true", "train.synthetic=0"
 WIDE = *PLAIN, "model.encoder=[[64], [64], [128]]", "model.decoder=[[64], [64], []]"
 SHALLOW = "model.encoder=[[8], [8]]", "model.decoder=[[8], []]", "train.crop=16", "train.batch=4"
+NEEDS_LINKS = pytest.mark.skipif(sys.platform == "win32", reason="few users may make a link")
 TINY = *PLAIN, *SHALLOW
 ROUNDED = str(ROOT / "tests" / "rounded.toml")
 SMALL_CODEC = (

@@ -49,7 +49,7 @@ def test_a_containers_quota_caps_the_threads_unless_they_are_given(container):
 
 
 def test_a_system_with_no_proc_and_no_sysconf_has_its_whole_memory(monkeypatch, tmp_path):
-    monkeypatch.delattr("os.sysconf")
+    monkeypatch.delattr("os.sysconf", raising=False)
     for name in "_GROUPS", "_MEMBERSHIP", "_USAGE":
         monkeypatch.setattr(limits, name, tmp_path / "none")
     assert limits.usable_memory.__wrapped__() > 1e8 and limits.usable_processors() is None

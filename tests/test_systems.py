@@ -2,17 +2,21 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
+import tifffile
 import torch
-from pictures import ROOT, TINY, photo
+from pictures import ROOT, TINY, photo, save_tiff
 
 import segtool as library
 from segtool import ops
 from segtool.data.find import namer
 from segtool.files import for_shell
+from segtool.images.formats.read import ImageFile
+from segtool.images.formats.write import write_image
 from segtool.ops import records
 from segtool.ops.cpu import _kernels_baseline
 
@@ -63,3 +67,12 @@ def test_a_device_with_none_of_our_kernels_trains_and_predicts(monkeypatch, tmp_
 
 def test_a_device_that_cannot_train_is_refused(segtool, photos):
     assert segtool("train", photos, "--device", "mps").fails_with("no kernels for mps")
+
+
+@pytest.mark.parametrize("letter", "ilqILQ")
+def test_a_tiff_takes_either_of_numpys_types_for_one_integer(tmp_path, letter):
+    values = np.arange(35).astype(letter).reshape(5, 7)
+    file = ImageFile(save_tiff(tmp_path / "a.tif", values))
+    picture = replace(file.read(), pixels=values[..., None])
+    write_image(tmp_path / "b.tif", file.described(), [picture])
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif"), values, strict=True)

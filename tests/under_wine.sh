@@ -30,5 +30,6 @@ for module in "$work"/windows/_kernels_*; do
   cp "$module" "$site/segtool/ops/cpu/${name%%.*}.pyd"
 done
 # Wine lacks functions that NumPy calls in the C runtime, and one that OpenMP's affinity needs.
-KMP_AFFINITY=disabled WINEPREFIX=$work/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" \
-  wine "$work/windows-python/python.exe" -P -m pytest -q -p no:cacheprovider "$@"
+PYTHONSAFEPATH=1 KMP_AFFINITY=disabled WINEPREFIX=$work/wine WINEDEBUG=-all \
+  WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" \
+  wine "$work/windows-python/python.exe" -m pytest -q -p no:cacheprovider "$@"

@@ -1,10 +1,11 @@
 import pytest
-from pictures import save
+from pictures import NEEDS_LINKS, save
 
 from segtool.data.find import find_images, find_sources
 from segtool.errors import SegtoolError
 
 
+@NEEDS_LINKS
 def test_nested_names_links_and_clutter(tmp_path):
     folder = tmp_path / "photos"
     wanted = [save(folder / name) for name in ("A.JPG", "sub/猫 [1].png", "sub/deeper/ü.TiF")]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from pictures import photo, photo_folder, save, save_tiff
+from pictures import NEEDS_LINKS, photo, photo_folder, save, save_tiff
 
 from segtool import load
 from segtool.data import cache
@@ -37,6 +37,7 @@ def test_one_picture_and_pictures_smaller_than_the_crop(run, tmp_path, sizes, co
     assert outcome.finished and np.isfinite(outcome.validation)
 
 
+@NEEDS_LINKS
 def test_damaged_files_are_named_once_and_skipped(run, photos):
     (photos / "text.jpg").write_text("not a picture")
     (photos / "cut.png").write_bytes((photos / "0.png").read_bytes()[:900])
@@ -55,6 +56,7 @@ def test_validation_does_not_eat_a_short_run(run, photos):
     assert [r["step"] for r in history if r["validation_psnr"]] == [8, 16, 24]
 
 
+@NEEDS_LINKS
 def test_a_linked_copy_is_not_both_trained_on_and_held_out(run, photos):
     (photos / "copy.png").symlink_to("0.png")
     assert run(photos).training_images == 3

@@ -46,11 +46,16 @@ def write_tiff(file: IO[bytes], every: list[Series], planes: Iterator[Picture]) 
                 if series.tiff.page_tags:
                     _write_each(tiff, series, pages, options)
                 else:
-                    tiff.write(pages, **options)
+                    tiff.write((_as_named(page, series.dtype) for page in pages), **options)
             if series.tiff.masked and any(masks):
                 _write_masks(tiff, series, masks)
     if directories:
         _append_directories(file, directories, order)
+
+
+def _as_named(page: np.ndarray, dtype: str) -> np.ndarray:
+    """NumPy has two types for int32 on Windows, and for int64 elsewhere. tifffile takes only one."""
+    return page.astype(dtype, casting="equiv", copy=False).view(dtype)
 
 
 def _write_each(tiff: Any, series: Series, pages: Iterator[np.ndarray], options: Any) -> None:
