@@ -5,8 +5,9 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -23,22 +24,34 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         aside.unlink(missing_ok=True)
-        file = aside.open("x+b")
-        own = os.fstat(file.fileno())
+        ours = False
         try:
-            with file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                if not _is_still(aside, own):
-                    raise SegtoolError(f"cannot write {path}: another process is writing it too")
-            aside.replace(target)
+            with aside.open("x+b") as file:
+                try:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                finally:  # Not sooner: on FAT, macOS renumbers a file at its first write.
+                    ours = _is_still(aside, os.fstat(file.fileno()))
+            if not ours:
+                raise SegtoolError(f"cannot write {path}: another process is writing it too")
+            _replace(aside, target)
         except BaseException:
-            if _is_still(aside, own):
-                aside.unlink()
+            if ours:
+                aside.unlink(missing_ok=True)
             raise
     except OSError as error:
         raise SegtoolError(f"cannot write {path}: {first_line(error)}") from error
+
+
+def _replace(aside: Path, target: Path) -> None:
+    """Windows refuses while a virus scanner, say, has either open."""
+    for pause in (0.01, 0.03, 0.1, 0.3, 1, 3) if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            aside.replace(target)
+            return
+        time.sleep(pause)
+    aside.replace(target)
 
 
 def short_name(path: Path) -> str:
@@ -67,10 +80,10 @@ def require_suffix(path: Path, *suffixes: str) -> None:
         raise SegtoolError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
 
 
-def identity(path: Path) -> tuple[int, int]:
-    """The same for every name of one file, links included."""
+def identity(path: Path) -> Hashable:
+    """The same for every name of one file, links included. Some network drives number no files."""
     status = path.stat()
-    return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))
 
 
 def for_shell(*words: object) -> str:

@@ -1,6 +1,7 @@
 """What differs on Windows and macOS, as far as any system can check it."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -9,12 +10,14 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from pictures import ROOT, TINY, photo, save_tiff
+from pictures import FIXTURES, ROOT, TINY, photo, save, save_tiff
 
 import segtool as library
 from segtool import ops
-from segtool.data.find import namer
-from segtool.files import for_shell
+from segtool.bench.baseline import read_profile
+from segtool.cli.process import explain
+from segtool.data.find import find_named, namer
+from segtool.files import for_shell, write_file
 from segtool.images.formats.read import ImageFile
 from segtool.images.formats.write import write_image
 from segtool.ops import records
@@ -76,3 +79,58 @@ def test_a_tiff_takes_either_of_numpys_types_for_one_integer(tmp_path, letter):
     picture = replace(file.read(), pixels=values[..., None])
     write_image(tmp_path / "b.tif", file.described(), [picture])
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif"), values, strict=True)
+
+
+def renumbered(status, number):
+    times = {"st_mtime_ns": status.st_mtime_ns}
+    return os.stat_result((status.st_mode, number, *status[2:]), times)
+
+
+def test_a_drive_that_numbers_no_files(segtool, model_file, monkeypatch):
+    save(Path("in/a.png")), save(Path("in/sub/b.png"))
+    for owner, name in (Path, "stat"), (os, "fstat"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real, **k: renumbered(real(*a, **k), 0))
+    command = "reconstruct", "in", "--model", model_file, "--json", "--force", "--out"
+    assert [len(segtool(*command, "out").json["images"]) for _ in range(2)] == [2, 2]
+    assert segtool(*command, "in").fails_with("never replaced")
+
+
+def test_a_drive_that_renumbers_a_file_at_its_first_write(tmp_path, monkeypatch):
+    real = os.fstat
+    monkeypatch.setattr(
+        os, "fstat", lambda n: real(n) if real(n).st_size else renumbered(real(n), 7)
+    )
+    write_file(tmp_path / "a", b"whole")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"whole"]
+
+
+def test_a_write_waits_for_a_file_that_windows_has_open(tmp_path, monkeypatch):
+    real, refusals = Path.replace, [PermissionError()] * 2
+
+    def replace(path, target):
+        if refusals:
+            raise refusals.pop()
+        real(path, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr(sys, "platform", "win32")
+    write_file(tmp_path / "a", b"whole")
+    assert (tmp_path / "a").read_bytes() == b"whole"
+
+
+def test_running_out_of_memory_on_windows_is_one_line():
+    error = RuntimeError("[enforce fail] DefaultCPUAllocator: not enough memory: you tried")
+    assert explain(error).startswith("out of memory")
+
+
+def test_a_profile_that_powershell_saved_is_read(tmp_path):
+    saved = next(FIXTURES.glob("v1/profile*.json"))
+    (tmp_path / "a.json").write_text(saved.read_text(), "utf-16")
+    assert read_profile(tmp_path / "a.json") == read_profile(saved)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="that names a server")
+def test_a_path_may_start_with_two_slashes(tmp_path):
+    paths = [Path(f"/{save(tmp_path / 'a.png')}"), save(tmp_path / "b.png")]
+    assert [*find_named(paths, pytest.fail)] == [Path("a.png"), Path("b.png")]

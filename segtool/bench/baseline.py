@@ -1,12 +1,11 @@
 """Comparing a profile with a saved one."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-
-from pydantic import ValidationError
 
 from segtool.bench.profile import FORMAT_VERSION, Profile, Times
 from segtool.errors import SegtoolError
@@ -33,9 +32,9 @@ class Comparison:
 
 def read_profile(path: Path) -> Profile:
     try:
-        profile = Profile.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except (ValidationError, UnicodeDecodeError) as error:
-        raise SegtoolError(f"{path} is not the UTF-8 output of `bench layers --json`") from error
+        profile = Profile.model_validate(json.loads(path.read_bytes()))  # PowerShell saves UTF-16.
+    except (ValueError, RecursionError) as error:
+        raise SegtoolError(f"{path} is not the output of `bench layers --json`") from error
     if not 0 < profile.total.ms < math.inf:
         raise SegtoolError(f"{path} is damaged: its total is {profile.total.ms} ms")
     if profile.format_version > FORMAT_VERSION:

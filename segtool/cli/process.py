@@ -79,6 +79,8 @@ def explain(error: Exception) -> str | None:
         return f"{error.filename}: {text}" if error.filename else text
     if type(error).__name__ == "OutOfMemoryError":
         return "the GPU ran out of memory: use a smaller batch, crop, --size or --tile"
-    if isinstance(error, MemoryError) or "can't allocate memory" in text:
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in text:
         return "out of memory: use a smaller batch, crop, --size or --tile"
+    if type(error).__name__ == "InductorError":
+        return f"torch.compile failed here: {text}"
     return None

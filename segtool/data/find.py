@@ -135,7 +135,7 @@ def find_images(folder: Path, warn: Warn) -> list[Path]:
 def find_files(folder: Path, warn: Warn, outputs: bool = False) -> list[Path]:
     """All below `folder`, in order, less hidden files, clutter and, unless asked, `outputs`."""
     found: list[Path] = []
-    seen: set[tuple[int, int]] = set()
+    seen: set[object] = set()
     roots = [folder]  # Linked folders wait their turn, so that a folder goes by its real name.
     for root in roots:
         for name, folders, files in os.walk(
@@ -260,7 +260,7 @@ def _outside(paths: Sequence[Path], others: Sequence[Path], warn: Warn) -> dict[
 
 
 def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100  (`resolve` would rename links.)
+    return Path(re.sub("^//", "/", os.path.abspath(path)))  # noqa: PTH100  (`resolve` would rename links.)
 
 
 def _is_wanted(name: str) -> bool:

@@ -36,7 +36,7 @@ def require_file(path: Path, kind: str) -> None:
 
 
 def belongs_to_a_run(path: Path) -> bool:
-    return path.name in RUN_FILES and path.with_name(RUN_MARK).exists()
+    return path.name.lower() in RUN_FILES and path.with_name(RUN_MARK).exists()
 
 
 def taken_error(folder: Path, name: str) -> SegtoolError:

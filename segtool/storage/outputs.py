@@ -4,11 +4,10 @@ import sys
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unicodedata import normalize
 
 from filelock import FileLock, Timeout
 
-from segtool.data.find import OUTPUT_MARK
+from segtool.data.find import OUTPUT_MARK, comparable
 from segtool.errors import SegtoolError
 from segtool.files import destination, identity, short_name, write_file
 from segtool.storage.kinds import belongs_to_a_run, kind_of
@@ -29,8 +28,8 @@ def guard(
     targets: dict[Path, Path] = {}
     names: set[str] = set()
     for path in filter(None, outputs):
-        name = str(target := destination(path))
-        if (name := normalize("NFC", name).casefold() if _IGNORES_CASE else name) in names:
+        target = destination(path)
+        if (name := comparable(target) if _IGNORES_CASE else str(target)) in names:
             raise SegtoolError(f"{path} is named for two outputs: give each its own file")
         targets[target] = path
         names.add(name)

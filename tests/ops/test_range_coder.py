@@ -53,7 +53,7 @@ def test_a_sum_carries_through_a_run_of_full_words(instruction_set, backend):
 
 
 @given(st.lists(st.sampled_from([bytes(4), b"\xff" * 4]) | st.binary(min_size=4, max_size=4)))
-def test_any_bytes_are_read_or_refused_as_the_reference_does(words):
+def test_any_bytes_are_read_or_refused_as_the_reference_does(instruction_set, words):
     def read(backend):
         reader = Reader(b"".join(words), backend)
         try:

@@ -54,7 +54,7 @@ def write_tiff(file: IO[bytes], every: list[Series], planes: Iterator[Picture]) 
 
 
 def _as_named(page: np.ndarray, dtype: str) -> np.ndarray:
-    """NumPy has two types for int32 on Windows, and for int64 elsewhere. tifffile takes only one."""
+    """NumPy has two types for int32 on Windows, and for int64 elsewhere. tifffile takes one."""
     return page.astype(dtype, casting="equiv", copy=False).view(dtype)
 
 
