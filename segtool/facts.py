@@ -19,7 +19,7 @@ from segtool.storage.stream_file import StreamFile
 def describe_installation() -> dict[str, Any]:
     machine = hardware(torch.device("cpu"))
     gpus = {f"cuda:{i}": torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())}
-    packages = "segtool", "torch", "triton", "onnx", "pillow-heif"
+    packages = "segtool", "torch", "triton", "astropy", "onnx", "pillow-heif"
     return {
         "versions": {"python": platform.python_version()} | {n: _version(n) for n in packages},
         "instruction_set": machine["instruction_set"],
@@ -60,6 +60,7 @@ def describe_code(path: Path) -> dict[str, Any]:
     picture = {key: getattr(series, key) for key in ("width", "height", "channels", "dtype")}
     return {
         "model": file.model,
+        "bytes": path.stat().st_size,
         **picture,
         "planes": planes,
         "psnr": file.header.psnr,

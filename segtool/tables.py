@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 
-_UNLIMITED = 10_000
+_UNLIMITED, _NAME = 10_000, 10
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
 
@@ -38,12 +39,18 @@ def table(*headers: str, text_columns: int = 1) -> Table:
 
 
 def show(rows: Table, screen: Console | None = None) -> None:
-    """A pipe gets whole rows. On a narrow terminal, names fold before numbers do."""
+    """A pipe gets whole rows. On a narrow terminal, names fold, but never to nothing."""
     screen = screen or console()
     if not screen.is_terminal:
         screen.width = _UNLIMITED
     for column in rows.columns:
         column.no_wrap = column.justify == "right" or not column.header
+    widths = (
+        max(cell_len(str(cell)) for cell in (column.header, *column.cells))
+        for column in rows.columns
+    )
+    least = (w if c.no_wrap else min(w, _NAME) for c, w in zip(rows.columns, widths, strict=True))
+    screen.width = max(screen.width, sum(least) + 2 * (len(rows.columns) - 1))
     screen.print(rows)
 
 

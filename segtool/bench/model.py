@@ -228,7 +228,7 @@ def _compile_now(runs: dict[str, Run], warn: Warn) -> None:
         with config.patch(freezing=True):  # Dynamo reads this one before the options above apply.
             runs[name]()
     except RuntimeError as error:
-        warn(f"torch.compile failed here and is left out: {first_line(error)}")
+        warn(f"torch.compile, which needs a compiler, is left out: {first_line(error)}")
         del runs[name]
 
 

@@ -27,7 +27,7 @@ def encode(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Compress pictures: exactly, unless you give --psnr or --max-error."""
+    """Compress pictures, exactly or to a given quality."""
     early.check_aim(psnr, max_error)
     early.check_job(model, paths, out, force, ".safetensors")
 

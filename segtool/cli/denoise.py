@@ -37,7 +37,7 @@ def denoise(
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
-    """Take the noise off, with the built-in model adapted to your pictures."""
+    """Remove noise, with a model that adapts to your pictures."""
     if minutes and steps is not None:
         raise UsageError("give --minutes or --steps, not both")
     if model and (minutes or steps):

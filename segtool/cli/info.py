@@ -22,7 +22,7 @@ def info(
 
     if path and kind_of(path) == STREAM:
         code = describe_code(path)
-        return output.print_json({"code": code}) if json else _show(code)
+        return output.print_json({"code": code}) if json else _show(_code_lines(code))
     model = describe_model(load(path)) if path else None
     facts = describe_installation()
     if json:
@@ -35,6 +35,14 @@ def _show(lines: dict[str, object]) -> None:
 
     for name, value in lines.items():
         line(f"{name:<23} {value}")
+
+
+def _code_lines(code: dict[str, Any]) -> dict[str, object]:
+    from segtool.storage.model_file import builtin_with, copy_name
+
+    lines = {name: value for name, value in code.items() if value is not None}
+    exact = {} if code["psnr"] or code["max_error"] else {"quality": "exact"}
+    return lines | exact | {"model": builtin_with(code["model"]) or copy_name(code["model"])}
 
 
 def _installation_lines(facts: dict[str, Any]) -> dict[str, object]:

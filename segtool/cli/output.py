@@ -88,4 +88,5 @@ def write_csv(path: Path, rows: Iterable[dict[str, Any]], columns: list[str] | N
 
 
 def machine(hardware: dict[str, str | int]) -> str:
-    return "{device}, {threads} threads, {instruction_set}, torch {torch}".format(**hardware)
+    s = "s" * (hardware["threads"] != 1)
+    return "{device}, {threads} thread{s}, {instruction_set}, torch {torch}".format(**hardware, s=s)

@@ -37,6 +37,7 @@ def segment(
     """Find classes or objects in pictures, and measure them."""
     early.check_job(model, paths, out, force or out.is_dir())  # The model decides the extension.
 
+    from segtool.cli import output
     from segtool.cli.processing import Processing, loaded
 
     extras = {"overlay": overlay, "probabilities": probabilities, "rois": rois, "measure": measure}
@@ -50,4 +51,5 @@ def segment(
         if measure:
             rows = predictor.head.measurements(reports)
             files.write_table(measure, rows, [*next(rows)])
-    files.report(json)
+    tables = ", ".join(map(str, filter(None, [measure, csv])))
+    files.report(json, lambda: output.line(f"Wrote {tables}") if tables else None)

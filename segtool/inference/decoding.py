@@ -139,12 +139,13 @@ class Decoder:
 
     def _model_of(self, file: StreamFile) -> Network:
         beside = file.path.with_name(copy_name(file.model))
-        network = self._given or (load(beside) if beside.exists() else builtin_with(file.model))
-        if network is None:
+        found = self._given or (beside if beside.exists() else builtin_with(file.model))
+        if found is None:
             raise SegtoolError(
                 f"{file.path} needs {beside.name}, which `encode` wrote beside it: put that back, "
                 "or give --model. If it was made by a newer segtool, upgrade"
             )
+        network = found if isinstance(found, Network) else load(found)
         if not (own := fingerprint(network)).startswith(file.model):
             raise SegtoolError(
                 f"{file.path} was encoded by another model: {file.model}, not {own[:12]}"

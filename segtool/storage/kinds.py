@@ -69,5 +69,7 @@ def find_codes(folder: Path, warn: Warn) -> list[Path]:
     )
     files = (path for path in files if not re.fullmatch(r"model-[0-9a-f]{12}", path.stem))
     if not (codes := [path for path in files if kind_of(path) in (STREAM, "code", None)]):
-        raise SegtoolError(f"{folder}: no codes here. `segtool encode` makes them")
+        raise SegtoolError(
+            f"{folder}: no codes here. `segtool encode` makes them, without --latent-only"
+        )
     return codes

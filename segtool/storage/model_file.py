@@ -52,10 +52,9 @@ def fingerprint(model: Network) -> str:
     return digest({}, model.state_dict())
 
 
-def builtin_with(start: str) -> Network | None:
-    """The built-in model whose fingerprint starts so."""
-    models = map(load, builtin_names())
-    return next((model for model in models if fingerprint(model).startswith(start)), None)
+def builtin_with(start: str) -> str | None:
+    """The name of the built-in model whose fingerprint starts so."""
+    return next((n for n in builtin_names() if fingerprint(load(n)).startswith(start)), None)
 
 
 def copy_name(start: str) -> str:

@@ -76,6 +76,8 @@ def train(
         run = trainer.run
         for finding in task_of(run.config).fitting(run.config).remarks():
             tell(finding)
+        if run.progress >= 1:
+            tell("this run has already used its budget, so it trains no further")
         timer = StepTimer(trainer.model, request.timings)
         with _catch_interrupts() as interrupted:
             trainer.fit(report, interrupted.is_set, timer, alert, tell)

@@ -18,6 +18,7 @@ from pictures import (
 )
 
 import segtool as library
+from segtool.tasks.self_denoise import scenes
 
 SMALL = {"model.encoder": [[16, 16], [16, 16]], "model.decoder": [[16, 16], [16]], "train.crop": 32}
 SMALL |= {"train.batch": 8, "train.learning_rate": 0.008}
@@ -151,3 +152,18 @@ def test_denoise_learns_from_one_picture_keeps_its_model_and_uses_it_again(segto
         "reconstructs", 2
     )
     assert segtool("denoise", "a.png", "--out", "a.png", "--force").fails_with("never replaced")
+
+
+def test_a_stack_does_not_crowd_out_the_pictures_beside_it(segtool, monkeypatch):
+    def noisy(*shape):
+        return np.random.default_rng(0).normal(100, 20, shape).clip(0, 255)
+
+    save(Path("in/a.png"), noisy(96, 96).astype(np.uint8))
+    save_tiff(Path("in/b.tif"), noisy(60, 32, 32).astype(np.uint16) * 16)
+    seen, values_of = [], scenes.values_of
+    monkeypatch.setattr(
+        scenes, "values_of", lambda x, n: seen.append(x.measured.path.name) or values_of(x, n)
+    )
+    done = segtool("denoise", "in", "--out", "out", "--steps", 24)
+    assert "% of the range" in done.err
+    assert seen.count("a.png") / len(seen) == pytest.approx(0.5, abs=0.15)

@@ -1,6 +1,6 @@
 """segtool bench model"""
 
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -51,7 +51,7 @@ def model(
     network = choose_network(config, model).to(where)
     if network.architecture.odds:
         raise UsageError("stock layers cannot run a codec, so there is no peer: use `bench layers`")
-    channels, warn = network.config.model.channels, partial(output.say, "warning")
+    channels, warn = network.config.model.channels, cache(partial(output.say, "warning"))
     picture = make_input(network, (batch or 1, channels, *(chosen or _PICTURE)), image, where)
     source = make_input(network, (1, channels, *_PICTURE), image, where)
     changes = {"batch": batch, "crop": chosen and max(min(chosen), 4)}

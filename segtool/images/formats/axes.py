@@ -55,7 +55,10 @@ def channel_in(file: ImageFile, series: Series, wanted: int | str) -> int:
         found = found or [n for n, name in enumerate(names) if wanted.casefold() in name]
     if len(found) != 1:
         how_many = "several channels called" if found else "no channel"
-        raise ChannelError(f"{file.path} has {how_many} {wanted}: {choices(file, series)}")
+        raise ChannelError(
+            f"{file.path} has {how_many} {wanted}, which the model is to look at: "
+            + choices(file, series)
+        )
     return found[0]
 
 

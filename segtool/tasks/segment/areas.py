@@ -80,9 +80,7 @@ def show_areas(results: list[Segmented], out: Path) -> Shown:
     yield rows
     yield wrote(results, out, "masks", results[0].overlay, results[0].probabilities)
     if sum(result.planes for result in results) > 1:
-        yield Line(
-            "These are totals. --csv and --json give each picture's and each plane's.", "dim"
-        )
+        yield Line("These are totals. A --csv file has each picture's and each plane's.", "dim")
 
 
 def wrote(reports: list[Any], out: Path, kind: str, *extras: Path | None) -> Line:

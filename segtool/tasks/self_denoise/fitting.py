@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
@@ -26,8 +27,9 @@ Denoise = Callable[[np.ndarray], np.ndarray]
 class Measurements:
     """Of a whole plane's noise, for each pass. Each is taken when it is first needed."""
 
-    def __init__(self, plane: Example, is_lossy: bool) -> None:
-        self.is_lossy, self.in_bytes = is_lossy, plane.conversion.passes[0].source.range == BYTE
+    def __init__(self, plane: Example, path: Path) -> None:
+        self.path, self.is_lossy = path, path.suffix.lower() in (*LOSSY_SUFFIXES, *HEIC_SUFFIXES)
+        self.in_bytes = plane.conversion.passes[0].source.range == BYTE
         self._part = plane.map(scattered)
         self._noises, self._removed = dict[int, Noise](), dict[int, float]()
 
@@ -89,10 +91,10 @@ class NoiseFitting(DenoiserFitting):
     def remarks(self) -> list[str]:
         if (noise := self.config.noise.measured) is None:
             return []
-        sigmas = " and ".join(
-            f"{noise.sigma / 255 * (white - black):.4g} in {dtype} values"
-            for dtype, (black, white) in self.config.input.ranges.items()
-        )
+        (dtype, (black, white)), *others = self.config.input.ranges.items()
+        sigmas = f"{noise.sigma / 255 * (white - black):.4g} in {dtype} values"
+        if others:  # The median is of all types together.
+            sigmas = f"{noise.sigma / 255:.1%} of the range"
         return [
             f"typical noise: sigma {sigmas}, {noise.growth:.1f} times "
             f"as strong in the light as in the dark, correlation {noise.correlation:z.2f} between "
@@ -101,5 +103,4 @@ class NoiseFitting(DenoiserFitting):
 
     def example(self, file: ImageFile, target: ImageFile | None, plane: int) -> NoisyExample:
         example = super().example(file, target, plane)
-        is_lossy = file.path.suffix.lower() in (*LOSSY_SUFFIXES, *HEIC_SUFFIXES)
-        return NoisyExample(**vars(example), measured=Measurements(example, is_lossy))
+        return NoisyExample(**vars(example), measured=Measurements(example, file.path))

@@ -80,10 +80,8 @@ class SceneSampler(Sampler):
 
     def remarks(self) -> list[str]:
         real = 1 - self._trust.simulated
-        said = (
-            f"{real:.0%} of the pictures have little noise, or none that the built-in model "
-            "leaves, so adapting keeps close to its results for them"
-        )
+        which = "all the pictures" if real == 1 else f"{real:.0%} of the pictures"
+        said = f"for {which}, adapting keeps to the built-in model, which leaves little noise"
         return [said] * (real > 0)
 
     def choose(self, step: int, chances: Chances) -> Numbers:

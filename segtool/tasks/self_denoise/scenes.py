@@ -1,10 +1,11 @@
 """Stand-ins for clean pictures, each with noise like that of its original."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle, zip_longest
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,7 @@ def make_scenes(
     own = partial(denoised, teachers.own, config.model.channels) if stage else ready_made
     # Measuring a picture takes as long as several steps, so a short run makes do with a sample.
     count = min(len(planes), max(pixels // _PIXELS_PER_MEASURED, _FEWEST_MEASURED))
-    for chosen in cycle(rng.permutation(count)):
-        pieces = planes[chosen]
+    for pieces in _file_by_file(planes, count, rng):
         piece = pieces[rng.integers(len(pieces))].random_crop(side, rng)
         number = int(rng.integers(len(piece.conversion.passes)))
         (x, shown), noise = values_of(piece, number), piece.measured.noise(number)
@@ -83,6 +83,20 @@ def make_scenes(
             yield _real_scene(x, shown, ready_made)
         if (pixels := pixels - max(x.shape[0] * x.shape[1], FIELD**2)) <= 0:
             return
+
+
+def _file_by_file(planes: list[Any], count: int, rng: np.random.Generator) -> Iterator[Any]:
+    """That many planes, over and over. Each file gets an equal share, or a stack would crowd out
+    the pictures beside it."""
+
+    def by_file(planes: Iterable[Any]) -> Iterable[list[Any]]:
+        files = defaultdict(list)
+        for pieces in planes:
+            files[pieces[0].measured.path].append(pieces)
+        return files.values()
+
+    spread = [*filter(None, chain(*zip_longest(*by_file(planes))))]
+    return map(next, cycle(map(cycle, by_file(spread[i] for i in rng.permutation(count)))))
 
 
 def denoised(model: Model, channels: int, x: np.ndarray) -> np.ndarray:
