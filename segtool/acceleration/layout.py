@@ -1,6 +1,7 @@
 """Chains give channels_last. Whatever could tell gets the layout that the stock model has."""
 
 import operator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -41,7 +42,7 @@ def restore_layout(graph: fx.Graph) -> None:
             same = (origins[source] for source in turned if example(source) is example(node))
             origins[node] = next(same, node)
     first = next(node for node in nodes if node.op != "placeholder")
-    for node in filter(lambda node: _is_planar(example(node)), nodes):
+    for node in _planar_in_stock(nodes):
         if node in restored:
             with graph.inserting_after(node):
                 planar = graph.call_function(_planar, (node,))
@@ -49,6 +50,26 @@ def restore_layout(graph: fx.Graph) -> None:
         elif node.op == "placeholder" and not isinstance(example(node), nn.Parameter):
             with graph.inserting_before(first):
                 graph.call_function(_planar_gradient, (node,))
+
+
+def _planar_in_stock(nodes: list[Node]) -> Iterator[Node]:
+    """Dynamo's examples tell, but for padding by the edges: on a CPU that keeps channels_last, and
+    in torch 2.11 they do not."""
+    interleaved: set[Node] = set()
+    for node in nodes:
+        source: Any = next(iter(node.all_input_nodes), None)
+        modes = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
+        if _is_indifferent(node) and modes in (["replicate"], ["reflect"]):
+            x = example(source)
+            keeps = source in interleaved or (
+                x.is_cpu and x.dim() == 4 and x.stride(1) == 1 < x.stride(3)
+            )
+        else:
+            keeps = source in interleaved and ("chain" in node.meta or _is_indifferent(node))
+        if keeps:
+            interleaved.add(node)
+        elif _is_planar(example(node)):
+            yield node
 
 
 def _is_indifferent(node: Node) -> bool:

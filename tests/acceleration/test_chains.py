@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
@@ -105,6 +105,8 @@ LAYERS = st.sampled_from(
 )
 
 
+@example([lambda: nn.Conv2d(6, 6, 3, padding=1, padding_mode="replicate")], 33, True)
+@example([lambda: nn.Conv2d(6, 6, 3, padding=1, padding_mode="reflect"), nn.ELU], 33, True)
 @given(st.lists(LAYERS, max_size=4), st.integers(33, 34), st.booleans())
 def test_any_order_of_layers(makers, side, channels_last):
     torch.manual_seed(0)

@@ -8,15 +8,38 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_SIDE = 320
+
 
 def filtered_field(blocks: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     """White noise convolved with a sample of a field has that field's spectrum."""
-    # A block's hard edges would add fine grain that the noise does not have.
+    blocks = _tapered(blocks)
+    white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
+    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks, (side, side))).sum(0)
+    return torch.fft.irfft2(spectrum, (side, side))
+
+
+def separate_fields(blocks: Tensor) -> Tensor:
+    """For each channel, a field with that same spectrum. They ignore how the channels go together,
+    and so take one transform each, where `filtered_field` takes one for every block."""
+    padded = [2 * blocks.shape[-1]] * 2
+    spectra = torch.view_as_real(torch.fft.rfft2(_tapered(blocks), padded))
+    covariance = torch.fft.fftshift(torch.fft.irfft2(spectra.square().sum(0).sum(-1)), (1, 2))
+    gains = torch.fft.rfft2(covariance, (_SIDE, _SIDE)).abs().sqrt()
+    return torch.fft.irfft2(_white_spectrum() * gains)
+
+
+@cache
+def _white_spectrum() -> Tensor:
+    white = np.random.default_rng(0).standard_normal((_SIDE, _SIDE), np.float32)
+    return torch.fft.rfft2(torch.from_numpy(white))
+
+
+def _tapered(blocks: Tensor) -> Tensor:
+    """To a total power of one. Hard edges would add fine grain that the noise does not have."""
     taper = torch.linspace(0, math.pi, blocks.shape[-1] + 2)[1:-1].sin()
     window = taper[:, None] * taper
-    white = torch.from_numpy(rng.standard_normal((len(blocks), 1, side, side), np.float32))
-    spectrum = (torch.fft.rfft2(white) * torch.fft.rfft2(blocks * window, (side, side))).sum(0)
-    return torch.fft.irfft2(spectrum, (side, side)) / (len(blocks) * window.square().sum()).sqrt()
+    return blocks * (window / (len(blocks) * window.square().sum()).sqrt())
 
 
 def banded_field(

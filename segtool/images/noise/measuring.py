@@ -6,7 +6,7 @@ channels, times a strength that depends on each channel's brightness.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import fmean
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from segtool import ops
-from segtool.images.noise.making import banded_field, filtered_field
+from segtool.images.noise.making import banded_field, filtered_field, separate_fields
 from segtool.images.picture import as_tensor
 
 _BLOCK, _CELL = 32, 8  # Spectra come from blocks, and strengths from the smaller cells.
@@ -113,7 +113,7 @@ def measure_noise(values: np.ndarray, shown: np.ndarray | None = None) -> Noise:
     # Correlated noise has little of its power at the finest scale, so it is measured at the next.
     step = 1 if _is_independent(blocks) else 2
     levels, grains = finest if step == 1 else _strengths(x, usable, step)
-    unit = filtered_field(blocks, 6 * _BLOCK, np.random.default_rng(0))
+    unit = separate_fields(blocks)
     scales = _quantiles(_cells(_grain(unit, step).square()).flatten(1)).numpy()
     quiet, quietest = np.sqrt(grains / (scales[..., None] + _TINY))
     return Noise(levels, _less_texture(levels, quiet, quietest), blocks, clipped)
@@ -130,8 +130,8 @@ def typical_sigma(values: np.ndarray, shown: np.ndarray | None) -> float:
 
 def _grain(x: Tensor, step: int) -> Tensor:
     """Second differences both ways, which keep little of a picture. It loses `step` all round."""
-    rows = x[..., : -2 * step, :] - 2 * x[..., step:-step, :] + x[..., 2 * step :, :]
-    return rows[..., : -2 * step] - 2 * rows[..., step:-step] + rows[..., 2 * step :]
+    rows = (x[..., : -2 * step, :] + x[..., 2 * step :, :]).sub_(x[..., step:-step, :], alpha=2)
+    return (rows[..., : -2 * step] + rows[..., 2 * step :]).sub_(rows[..., step:-step], alpha=2)
 
 
 def _cells(x: Tensor) -> Tensor:
@@ -217,6 +217,7 @@ def _flat_blocks(x: Tensor, usable: Tensor, strengths: Strengths) -> Tensor:
     return blocks[scores.argsort(stable=True)[: max(min(count, int(valid.sum())), 1)]]
 
 
+@cache
 def _quadratics(side: int) -> Tensor:
     """An orthonormal basis, (side * side, 6)."""
     y, x = torch.cartesian_prod(*[torch.linspace(-1, 1, side)] * 2).T
