@@ -65,7 +65,8 @@ def _planar_in_stock(nodes: list[Node]) -> Iterator[Node]:
                 x.is_cpu and x.dim() == 4 and x.stride(1) == 1 < x.stride(3)
             )
         else:
-            keeps = source in interleaved and ("chain" in node.meta or _is_indifferent(node))
+            follows = "chain" in node.meta or _is_part(node)
+            keeps = source in interleaved and (follows or _is_indifferent(node))
         if keeps:
             interleaved.add(node)
         elif _is_planar(example(node)):
