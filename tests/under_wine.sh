@@ -13,7 +13,7 @@ if [ ! "$site/ready" -nt pyproject.toml ]; then
   }
   # Pip would follow this system's markers, and ask for Linux's CUDA libraries.
   fetch --no-deps torch torchvision
-  fetch colorama fsspec hypothesis jinja2 networkx onnx pytest scikit-learn sympy \
+  fetch astropy colorama fsspec hypothesis jinja2 networkx onnx pillow-heif pytest scikit-learn sympy \
     $(sed -n '/^dependencies/,/^]/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | grep -v ^torch)
   touch "$site/ready"
 fi
